@@ -1,0 +1,58 @@
+"""A case: an expression, its inputs, and how it is differentiated, in one dtype."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+
+class Input(NamedTuple):
+    """A named tensor.
+
+    `values` is flat, with a complex number as its two parts. It repeats to fill the shape.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    values: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        size = 1
+        for length in self.shape:
+            size *= length
+        return size
+
+
+class Case(NamedTuple):
+    """The fields from `expr` to `packages` decide what runs, and `revision` is their hash."""
+
+    name: str
+    op: str
+    dtype: str
+    expr: str
+    inputs: tuple[Input, ...]
+    wrt: tuple[str, ...]
+    setup: str = ""
+    upstream: tuple[float, ...] | None = None  # flat and real; a built-in case's repeats
+    order: int = 1
+    mode: str = "backward"  # or "forward": the same slopes, by forward-mode differentiation
+    own: bool = False  # from a user's case file
+    packages: str = ""  # a digest of what `--with` installed
+    revision: str = ""
+    stated: tuple[float | None, ...] | None = None  # the user's own `grad`, flat over `wrt`
+    where: str = ""  # the boundary, in words: "at a constant input"
+    title: str = ""
+    advice: str = ""
+    safe_form: str = ""  # the name of the case that shows how to write this safely
+    founding: bool = False
+    cuda_only: bool = False
+    timed: bool = False
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.startswith("complex")
+
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> Case:
+        case = cls(*fields)
+        return case._replace(inputs=tuple(Input(*tensor) for tensor in case.inputs))

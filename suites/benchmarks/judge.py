@@ -1,0 +1,168 @@
+"""Compare an outcome with its expectation, or with another outcome.
+
+This one judge serves both asv's flags and the host, so it needs only the standard library.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, Sequence
+
+from .outcome import Outcome
+
+# The error that any operator is allowed, relative to its scale: 4 eps in the half types, about 80
+# in float32, and half the digits in float64, where some special functions are short series.
+ACCURACY = {
+    "float16": 4e-3,
+    "bfloat16": 3.2e-2,
+    "float32": 1e-5,
+    "float64": 1e-8,
+    "complex64": 1e-5,
+    "complex128": 1e-8,
+}
+
+ILL_CONDITIONED = "Rounding the input in its last digits would move the answer this far."
+
+
+class Target(NamedTuple):
+    """What one element should be."""
+
+    value: float  # the rule's choice
+    low: float  # the valid values, where there are several
+    high: float
+    tolerance: float  # an error up to here is rounding
+    doubt: float  # up to here it may be the conditioning's, and isn't blamed
+
+
+class Expectation(NamedTuple):
+    rule: str
+    reason: str
+    output: Sequence[Target] | None = None
+    grad: Sequence[Target | None] | None = None  # flat over `wrt`; None where no rule applies
+    # Every valid gradient g has g · direction <= limit, for each (direction, limit) here.
+    cuts: Sequence[tuple[Sequence[float], float]] = ()
+    any_valid: bool = False  # the rule prefers no valid gradient to another
+    excuse: str = ""  # why other values are unspecified, and not wrong
+    refusal: str = ""  # why an error in the forward pass is unspecified, and not wrong
+    raises: str = ""  # the documented answer to a NaN gradient is an error with this text
+    copies: int = 1  # the tensors hold this many copies of the one element described here
+
+    @classmethod
+    def from_json(cls, fields: list[object]) -> Expectation:
+        found = cls(*fields)  # type: ignore[arg-type]
+        return found._replace(
+            output=found.output and [Target(*target) for target in found.output],
+            grad=found.grad and [target and Target(*target) for target in found.grad],
+        )
+
+
+class Judgement(NamedTuple):
+    verdict: str | None
+    reason: str | None = None
+
+
+_SEVERITY = ("ok", "off-rule", "unspecified", "wrong")
+
+
+def judge(expected: Expectation | None, outcome: Outcome) -> Judgement:
+    if expected is None or outcome.status not in ("ran", "raised", "crashed", "timed-out"):
+        return Judgement(None)
+    if expected.raises:
+        return _judge_detection(expected, outcome)
+    if expected.grad is None:
+        return Judgement("unspecified", expected.reason)
+    if outcome.status == "raised":
+        pardon = (outcome.stage == "forward" and expected.refusal) or expected.excuse
+        if pardon:
+            return Judgement("unspecified", pardon)
+    if outcome.status != "ran":
+        return Judgement("wrong", f"A value is due here. {expected.reason}")
+    verdicts = {_judge_values(expected, *values) for values in elements(expected, outcome)}
+    verdict = max(verdicts, key=_SEVERITY.index)
+    if verdict in ("wrong", "unspecified") and expected.excuse:
+        return Judgement("unspecified", expected.excuse)
+    return Judgement(verdict, ILL_CONDITIONED if verdict == "unspecified" else expected.reason)
+
+
+def elements(
+    expected: Expectation, outcome: Outcome
+) -> set[tuple[tuple[float, ...], tuple[float, ...]]]:
+    """The output and the gradient, or those of each distinct copy of an elementwise case."""
+    output, grad, copies = outcome.output or (), outcome.flat_grad, expected.copies
+    return {(tuple(output[at::copies]), tuple(grad[at::copies])) for at in range(copies)}
+
+
+def differ(first: Outcome, second: Outcome, expected: Expectation | None, dtype: str) -> bool:
+    """Whether two outcomes differ by more than rounding. An error's wording is no difference."""
+    if first.status != second.status:
+        return True
+    if first.status != "ran":
+        return False
+    if list(first.shape or ()) != list(second.shape or ()):
+        return True
+    outputs = (first.output or (), second.output or ())
+    return values_differ(*outputs, expected and expected.output, dtype) or values_differ(
+        first.flat_grad, second.flat_grad, expected and expected.grad, dtype
+    )
+
+
+def values_differ(
+    first: Sequence[float],
+    second: Sequence[float],
+    targets: Sequence[Target | None] | None,
+    dtype: str,
+) -> bool:
+    if len(first) != len(second):
+        return True
+    for at, (a, b) in enumerate(zip(first, second)):
+        if a == b or (math.isnan(a) and math.isnan(b)):
+            continue
+        if not (math.isfinite(a) and math.isfinite(b)):
+            return True
+        target = targets[at * len(targets) // len(first)] if targets else None
+        rounding = max(ACCURACY[dtype] * max(1, abs(a), abs(b)), target.tolerance if target else 0)
+        if abs(a - b) > 2 * rounding:  # each side may be off by the tolerance
+            return True
+    return False
+
+
+def _judge_detection(expected: Expectation, outcome: Outcome) -> Judgement:
+    if expected.raises in (outcome.error or ""):
+        return Judgement("ok", expected.reason)
+    if any(map(math.isnan, outcome.flat_grad)):
+        return Judgement("wrong", expected.reason)
+    return Judgement("unspecified", "No NaN came out of the backward pass.")
+
+
+def _judge_values(expected: Expectation, output: Sequence[float], grad: Sequence[float]) -> str:
+    targets = list(expected.grad or ())
+    values = list(grad)
+    if expected.output is not None:
+        targets += expected.output
+        values += output
+    if len(values) != len(targets):
+        return "wrong"
+    pairs = [(value, target) for value, target in zip(values, targets) if target]
+    if all(_within(value, t.value, t.value, t.tolerance) for value, t in pairs):
+        return "ok"
+    for allowance in ("tolerance", "doubt"):
+        margins = [getattr(target, allowance) if target else 0 for target in targets]
+        inside = all(_within(value, t.low, t.high, getattr(t, allowance)) for value, t in pairs)
+        if inside and all(_satisfies(cut, grad, margins) for cut in expected.cuts):
+            if allowance == "doubt":
+                return "unspecified"
+            return "ok" if expected.any_valid else "off-rule"
+    return "wrong"
+
+
+def _within(value: float, low: float, high: float, margin: float) -> bool:
+    if math.isnan(low):  # a user may expect NaN
+        return math.isnan(value)
+    return low - margin <= value <= high + margin
+
+
+def _satisfies(
+    cut: tuple[Sequence[float], float], grad: Sequence[float], margins: Sequence[float]
+) -> bool:
+    direction, limit = cut
+    return sum(d * g - abs(d) * m for d, g, m in zip(direction, grad, margins) if d) <= limit

@@ -1,0 +1,70 @@
+"""What the host asks of one asv run. It lies in the folder that GRADWATCH_PLAN names."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from .case import Case
+from .judge import Expectation
+from .outcome import Outcome
+
+VARIABLE = "GRADWATCH_PLAN"
+PLAN, TASKS, OUTCOMES, DEVICE = "plan.json", "tasks.json", "outcomes.jsonl", "device.json"
+
+
+class Task(NamedTuple):
+    case: Case
+    expected: Expectation | None
+    neighbours: list[Outcome]  # what the nearest measured builds did
+
+
+class Flag(NamedTuple):
+    """One track_ benchmark: how many of an operator's cases are wrong."""
+
+    op: str
+    version: str  # a digest of the cases that it counts
+    stored_wrong: int | None  # among the cases that needn't run again; None if none was judged
+
+
+class Plan(NamedTuple):
+    """The tasks lie in a file of their own, because every asv process reads this one."""
+
+    device: str
+    timeout: float  # seconds for one case
+    flags: dict[str, Flag]  # by benchmark name
+    timed: dict[str, Case]  # by benchmark name
+
+
+def write(folder: Path, plan: Plan, tasks: list[Task]) -> None:
+    (folder / PLAN).write_text(json.dumps(plan))
+    (folder / TASKS).write_text(json.dumps(tasks))
+
+
+def path(name: str) -> Path:
+    return Path(os.environ[VARIABLE]) / name
+
+
+def read_plan() -> Plan:
+    if VARIABLE not in os.environ:
+        return Plan("cpu", 0, {}, {})
+    device, timeout, flags, timed = json.loads(path(PLAN).read_text())
+    return Plan(
+        device,
+        timeout,
+        {name: Flag(*flag) for name, flag in flags.items()},
+        {name: Case.from_json(case) for name, case in timed.items()},
+    )
+
+
+def read_tasks() -> list[Task]:
+    return [
+        Task(
+            Case.from_json(case),
+            expected and Expectation.from_json(expected),
+            [Outcome(*outcome) for outcome in neighbours],
+        )
+        for case, expected, neighbours in json.loads(path(TASKS).read_text())
+    ]

@@ -1,0 +1,118 @@
+"""A case as Python source. The runner executes these stages, and a reproducer prints them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Sequence
+
+from .case import Case, Input
+
+IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F"
+
+# A case's input can't take a name that the program itself uses.
+RESERVED = ("torch", "F", "inf", "nan", "result", "upstream", "grads")
+
+_SECOND_ORDER = """\
+grads = torch.autograd.grad(result, [{wrt}], upstream, create_graph=True, allow_unused=True)
+grads = [g.sum() for g in grads if g is not None and g.requires_grad]
+grads = torch.autograd.grad(grads, [{wrt}], allow_unused=True) if grads else [None] * {count}"""
+
+_FORWARD_MODE = """\
+from torch.autograd import forward_ad
+
+def slopes(function, at):
+    found = []
+    for step in torch.eye(at.numel(), dtype=at.dtype, device=at.device):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(at.detach(), step.view_as(at).clone())
+            tangent = forward_ad.unpack_dual(function(dual))[1]
+            if tangent is None:
+                raise NotImplementedError("forward mode gave no tangent")
+            found.append((tangent * upstream).sum())
+    return torch.stack(found)
+
+grads = [{calls}]"""
+
+
+class Program(NamedTuple):
+    setup: str
+    inputs: str
+    forward: str
+    upstream: str
+    backward: str
+
+
+def program(case: Case, device: str) -> Program:
+    return Program(
+        setup=case.setup,
+        inputs="\n".join(_input(case, tensor, device) for tensor in case.inputs),
+        forward=f"result = {_enclosed(case.expr)}",
+        upstream=f"upstream = {_upstream(case)}",
+        backward=_backward(case),
+    )
+
+
+def reproducer(case: Case, device: str) -> str:
+    """A script that needs only torch, and runs what the runner ran."""
+    stages = [stage.strip() for stage in program(case, device) if stage.strip()]
+    return "\n".join([IMPORTS, "", *stages, "print(torch.__version__, result, grads)", ""])
+
+
+def literal(tensor: Input, is_complex: bool) -> str:
+    """The values as they are typed: nested lists, or a list times a count."""
+    numbers = _numbers(tensor.values, is_complex)
+    if not numbers:
+        return "[]"
+    if len(numbers) < tensor.size:
+        return f"{_nested(numbers, [len(numbers)])} * {tensor.size // len(numbers)}"
+    return _nested(numbers, tensor.shape)
+
+
+def _input(case: Case, tensor: Input, device: str) -> str:
+    values = literal(tensor, case.is_complex)
+    source = f'torch.tensor({values}, dtype=torch.{case.dtype}, device="{device}")'
+    is_flat = not tensor.values or not values.endswith("]")
+    if is_flat and len(tensor.shape) > 1:
+        source += f".reshape{tuple(tensor.shape)}"
+    if tensor.name in case.wrt and case.mode == "backward":
+        source += ".requires_grad_()"
+    return f"{tensor.name} = {source}"
+
+
+def _upstream(case: Case) -> str:
+    if case.upstream is None:
+        return "torch.ones_like(result)"
+    values = repr(list(case.upstream))
+    if len(case.upstream) == 1:
+        values += " * result.numel()"
+    elif not case.own:
+        values = f"({values} * result.numel())[: result.numel()]"
+    source = f"torch.tensor({values}, dtype=result.dtype, device=result.device)"
+    return f"{source}.reshape(result.shape)"
+
+
+def _backward(case: Case) -> str:
+    wrt = ", ".join(case.wrt)
+    if case.mode == "forward":
+        calls = (f"slopes(lambda {name}: {case.expr}, {name})" for name in case.wrt)
+        return _FORWARD_MODE.format(calls=", ".join(calls))
+    if case.order == 2:
+        return _SECOND_ORDER.format(wrt=wrt, count=len(case.wrt))
+    return f"grads = torch.autograd.grad(result, [{wrt}], upstream, allow_unused=True)"
+
+
+def _enclosed(expr: str) -> str:
+    return f"(\n{expr}\n)" if "\n" in expr else expr
+
+
+def _numbers(values: Sequence[float], is_complex: bool) -> list[str]:
+    if not is_complex:
+        return [repr(value) for value in values]
+    return [f"complex({real!r}, {imag!r})" for real, imag in zip(values[::2], values[1::2])]
+
+
+def _nested(numbers: list[str], shape: Sequence[int]) -> str:
+    if not shape:
+        return numbers[0]
+    step = len(numbers) // shape[0]
+    rows = (_nested(numbers[at : at + step], shape[1:]) for at in range(0, len(numbers), step))
+    return "[" + ", ".join(rows) + "]"

@@ -1,0 +1,39 @@
+"""Make a case's passes ready to be timed."""
+
+from __future__ import annotations
+
+import time
+import timeit
+from typing import Any
+
+from .case import Case
+from .program import IMPORTS, program
+
+PASSES = ("forward", "forward_backward")
+
+
+class Stopwatch:
+    """Runs one pass of a case in slices of about `seconds`, each of `calls` calls."""
+
+    def __init__(self, case: Case, device: str, timed_pass: str, seconds: float) -> None:
+        stages = program(case, device)
+        scope: dict[str, Any] = {"__name__": "__case__"}
+        for source in (IMPORTS, *stages):
+            exec(source, scope)
+        self._wait = scope["torch"].cuda.synchronize if device == "cuda" else lambda: None
+        source = stages.forward
+        if timed_pass == "forward_backward":
+            source += "\n" + stages.backward
+        self._timer = timeit.Timer(source, globals=scope)
+        self.calls = 1
+        for _ in range(3):  # each estimate is also a warm-up for the next
+            self.calls = max(1, round(seconds / self.seconds_per_call()))
+
+    def run_slice(self) -> None:
+        self._timer.timeit(self.calls)
+        self._wait()
+
+    def seconds_per_call(self) -> float:
+        start = time.perf_counter()
+        self.run_slice()
+        return (time.perf_counter() - start) / self.calls

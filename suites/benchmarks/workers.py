@@ -1,0 +1,126 @@
+"""Run cases in forked workers, so that a crash, a hang or a changed setting stays with its case.
+
+A fork costs more than a hundred cases do, so the built-in cases share a worker when they have the
+same setup: they are expressions that change nothing. A user's case gets a worker of its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+import warnings
+from multiprocessing.connection import Connection
+from typing import Any, Callable, Iterator, Sequence
+
+from .case import Case
+from .observe import observe
+from .outcome import FAULT, Outcome
+
+_START_TIMEOUT = 300  # seconds for a worker to get ready, which CUDA can make slow
+_M_PERTURB = -6
+# glibc fills fresh memory with the complement of this byte: one for each attempt, so that a result
+# read from uninitialised memory differs between attempts.
+_PERTURBATIONS = (0x01, 0xBF, 0xFF)
+ATTEMPTS = len(_PERTURBATIONS)
+
+
+def import_torch() -> None:
+    """Import what every worker would, once. No backward pass or CUDA call may precede a fork."""
+    import torch
+
+    torch.set_num_threads(1)
+    for lazy in ("torch.fx.experimental.symbolic_shapes", "torch._decomp.decompositions_for_jvp"):
+        with contextlib.suppress(ImportError):
+            __import__(lazy)
+
+
+def observe_all(
+    cases: Sequence[Case], device: str, timeout: float, attempt: int = 0
+) -> Iterator[tuple[Case, Outcome]]:
+    groups: dict[str, list[Case]] = {}
+    for case in cases:
+        groups.setdefault(case.revision if case.own else case.setup, []).append(case)
+    for group in groups.values():
+        done = 0
+        while done < len(group):
+            for outcome in _one_worker(group[done:], device, timeout, attempt):
+                yield group[done], outcome
+                done += 1
+
+
+@contextlib.contextmanager
+def forked(job: Callable[..., None], *arguments: Any) -> Iterator[tuple[Any, Connection]]:
+    """Start `job(connection, *arguments)` in a child, which ends with the block at the latest."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=job, args=(sender, *arguments))
+    process.start()
+    sender.close()
+    try:
+        yield process, receiver
+    finally:
+        process.kill()
+        process.join()
+        receiver.close()
+
+
+def _one_worker(
+    cases: Sequence[Case], device: str, timeout: float, attempt: int
+) -> Iterator[Outcome]:
+    """At least one outcome, and more until the worker ends.
+
+    Only a worker's first case is blamed for its death. A later one might have suffered from the
+    cases before it, and so it starts the next worker.
+    """
+    with forked(_work, cases, device, attempt) as (process, receiver):
+        if not receiver.poll(_START_TIMEOUT):
+            raise TimeoutError(f"a worker wasn't ready after {_START_TIMEOUT} s")
+        receiver.recv()
+        for position in range(len(cases)):
+            try:
+                if receiver.poll(timeout):
+                    yield receiver.recv()
+                    continue
+                ending = Outcome("timed-out", error=f"no result after {timeout:g} s")
+            except EOFError:
+                process.join()
+                ending = _death(process.exitcode)
+            if position == 0:
+                yield ending
+            return
+
+
+def _death(code: int) -> Outcome:
+    if code == -signal.SIGKILL:
+        return Outcome(FAULT, error="the process was killed, perhaps for lack of memory")
+    cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+    return Outcome("crashed", error=f"the process ended with {cause}")
+
+
+def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) -> None:
+    import torch
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    warnings.simplefilter("ignore")
+    if device == "cuda":
+        torch.zeros(1, device=device)
+    # Forks inherit one random state, which would make a random result look repeatable.
+    torch.manual_seed(attempt)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed(attempt)
+    with contextlib.suppress(AttributeError):  # only glibc has mallopt
+        ctypes.CDLL(None).mallopt(_M_PERTURB, _PERTURBATIONS[attempt])
+    silence = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(silence, 1)
+    os.dup2(silence, 2)
+    sender.send("ready")
+    for case in cases:
+        outcome = observe(case, device)
+        sender.send(outcome)
+        if "CUDA error" in (outcome.error or ""):
+            return  # every later CUDA call in this process would fail too

@@ -1,0 +1,35 @@
+"""asv's track_ benchmarks: for each operator, how many of its cases are wrong.
+
+asv starts a process for every benchmark. So the cases all run in `setup_cache`, once, and these
+processes stay cheap because they never import torch.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from .plan import Flag, read_plan
+from .sweep import sweep
+
+_PLAN = read_plan()
+
+
+def setup_cache() -> dict[str, int]:
+    return sweep(_PLAN.device, _PLAN.timeout)
+
+
+setup_cache.timeout = 7 * 24 * 3600  # type: ignore[attr-defined]  # each case has its own limit
+
+
+def _benchmark(name: str, flag: Flag) -> Callable[[dict[str, int]], float]:
+    def track(wrong: dict[str, int]) -> float:
+        counts = [count for count in (flag.stored_wrong, wrong.get(flag.op)) if count is not None]
+        return sum(counts) if counts else float("nan")  # asv shows NaN as not run
+
+    attributes: dict[str, Any] = {"unit": "cases", "version": flag.version}
+    track.__name__ = name
+    track.__dict__.update(attributes)
+    return track
+
+
+globals().update({name: _benchmark(name, flag) for name, flag in _PLAN.flags.items()})

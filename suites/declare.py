@@ -1,0 +1,106 @@
+"""The vocabulary that the files in cases/ are written in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from suites.benchmarks.case import Case, Input
+from suites.dtypes import FORMATS
+from suites.oracle.answers import Answer, Derived, Reference
+from suites.revision import revised
+
+FULL = ("float32", "float64")
+WITH_HALVES = (*FULL, "float16", "bfloat16")
+COMPLEX = ("complex64", "complex128")
+
+# Covers the vector body, at two AVX-512 registers of half floats, and leaves a scalar tail.
+LONG = 67
+
+DECLARED: list[tuple[Case, Answer]] = []
+
+
+@dataclass(frozen=True)
+class ByDtype:
+    """A number that is chosen from each dtype's range."""
+
+    word: str
+    float16: float
+    float32: float  # and bfloat16
+    float64: float
+
+    def of(self, dtype: str) -> float:
+        by_exponent = {15: self.float16, 127: self.float32, 1023: self.float64}
+        return by_exponent[FORMATS[dtype].max_exponent]
+
+    def __mul__(self, factor: float) -> "ByDtype":
+        word = f"-{self.word}" if factor < 0 else self.word
+        return ByDtype(word, self.float16 * factor, self.float32 * factor, self.float64 * factor)
+
+    def __neg__(self) -> "ByDtype":
+        return self * -1
+
+
+TINY = ByDtype("tiny", 1e-4, 1e-30, 1e-170)  # its square underflows
+HUGE = ByDtype("huge", 1e3, 1e30, 1e170)  # its square overflows
+SATURATED = ByDtype("saturated", 20, 100, 800)  # its exponential overflows
+OFFSET = ByDtype("offset", 128, 128 * 128, 2**40)  # adding it leaves few digits
+
+
+@dataclass(frozen=True)
+class Repeated:
+    """A tensor that repeats its values to fill its shape. Without values, it is empty."""
+
+    values: Sequence[float]
+    shape: tuple[int, ...]
+
+
+def case(
+    name: str,
+    op: str,
+    expr: str,
+    inputs: Mapping[str, Any],
+    answer: Answer | Reference,
+    *,
+    dtypes: Sequence[str] = FULL,
+    wrt: Sequence[str] | None = None,
+    upstream: Sequence[float] | None = None,
+    timed: bool = False,
+    **fields: Any,
+) -> None:
+    """Declare one case in each dtype. `fields` are the remaining ones of Case."""
+    for dtype in dtypes:
+        declared = Case(
+            name=name,
+            op=op,
+            dtype=dtype,
+            expr=expr,
+            inputs=tuple(_input(key, values, dtype) for key, values in inputs.items()),
+            wrt=tuple(wrt or inputs),
+            upstream=None if upstream is None else tuple(map(float, upstream)),
+            timed=timed and dtype == dtypes[0],
+            **fields,
+        )
+        DECLARED.append((revised(declared), Derived(answer) if callable(answer) else answer))
+
+
+def excused(answer: Derived | Reference, excuse: str) -> Derived:
+    return replace(answer if isinstance(answer, Derived) else Derived(answer), excuse=excuse)
+
+
+def from_expression(reference: Reference, cause: str) -> Derived:
+    """For a composition that can miss the true answer although each operator in it is right."""
+    return excused(reference, f"This comes from the expression, not from an operator: {cause}")
+
+
+def _input(name: str, given: Any, dtype: str) -> Input:
+    if isinstance(given, Repeated):
+        shape, numbers = given.shape, list(given.values)
+    else:
+        array = np.array(given, dtype=object)
+        shape, numbers = array.shape, list(array.flat)
+    numbers = [number.of(dtype) if isinstance(number, ByDtype) else number for number in numbers]
+    if dtype in COMPLEX:
+        numbers = [part for number in numbers for part in (number.real, number.imag)]
+    return Input(name, shape, tuple(map(float, numbers)))

@@ -1,0 +1,40 @@
+"""The floating-point types: their range, and how they round."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Format:
+    digits: int  # binary, the leading one included
+    max_exponent: int
+
+    @property
+    def eps(self) -> float:
+        return 2.0 ** (1 - self.digits)
+
+    @property
+    def largest(self) -> float:
+        return (2 - self.eps) * 2.0**self.max_exponent
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (1 - self.max_exponent)
+
+    def round(self, value: float) -> float:
+        """To nearest, ties to even, as torch stores it."""
+        if value == 0 or not math.isfinite(value):
+            return value
+        exponent = max(math.frexp(value)[1], 2 - self.max_exponent) - self.digits
+        rounded = round(math.ldexp(value, -exponent)) * 2.0**exponent
+        return math.copysign(math.inf if abs(rounded) > self.largest else rounded, value)
+
+
+FORMATS = {
+    "float16": Format(11, 15),
+    "bfloat16": Format(8, 127),
+    "float32": Format(24, 127),
+    "float64": Format(53, 1023),
+    "complex64": Format(24, 127),
+    "complex128": Format(53, 1023),
+}

@@ -1,0 +1,1 @@
+"""The right answers, from mathematics and from PyTorch's documented rules."""

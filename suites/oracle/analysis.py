@@ -1,0 +1,163 @@
+"""Analyse a reference function at a case's inputs, whatever the dtype's tolerances."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from mpmath import mp
+from mpmath.libmp import NoConvergence
+
+from suites.benchmarks.case import Input
+from suites.oracle.answers import Reference
+from suites.oracle.calculus import (
+    Exact,
+    Floats,
+    Function,
+    Neighbourhood,
+    floats,
+    precision,
+    summed_gradient,
+)
+from suites.oracle.rules import Open, Slopes, slopes
+
+
+@dataclass(frozen=True)
+class Question:
+    """Inputs are rounded to their dtype already, and written out in full."""
+
+    reference: Reference
+    inputs: tuple[Input, ...]
+    wrt: tuple[str, ...]
+    upstream: tuple[float, ...] | None
+    order: int
+    is_complex: bool
+
+
+@dataclass(frozen=True)
+class Analysis:
+    output: Floats
+    output_sensitivity: Floats
+    magnitude: Floats  # of the terms that each element of the gradient adds up
+    slopes: Slopes
+    free: list[int]  # the elements of the gradient that the slopes are for
+
+
+@functools.lru_cache(maxsize=4096)  # dtypes, lengths and modes share their points
+def analyse(question: Question) -> Analysis:
+    """Raises Open where the rules give no answer."""
+    values = [value for tensor in question.inputs for value in tensor.values]
+    if any(map(math.isnan, values)) or not all(map(math.isfinite, question.upstream or ())):
+        raise Open("nan")
+    with np.errstate(all="ignore"):
+        if all(map(math.isfinite, values)):
+            return _at_finite_inputs(question)
+        return _towards_infinity(question)
+
+
+def _at_finite_inputs(question: Question) -> Analysis:
+    by_name = {tensor.name: tensor for tensor in question.inputs}
+    start = [value for name in question.wrt for value in by_name[name].values]
+    with mp.workprec(precision([v for tensor in question.inputs for v in tensor.values])):
+        point = np.array([mp.mpf(value) for value in start], dtype=object)
+        function = _flattened(question)
+        value = function(point)
+        if value is None:
+            raise Open("undefined")
+        weights = _weights(question, len(value))
+        around = Neighbourhood(function, point, value)
+        if start and not around.free:
+            raise Open("undefined")
+        found = slopes(around, weights)
+        output_sensitivity = found.steepness @ abs(np.array(start)[around.free])
+        if question.order == 2:
+            if found.rule != "differentiable":
+                raise Open("first-order")
+            total, weights = summed_gradient(function, weights), np.ones(1)
+            first = total(point)
+            if first is None:
+                raise Open("first-order")
+            around = Neighbourhood(total, point, first)
+            found = slopes(around, weights)
+            if found.rule != "differentiable":
+                found = replace(
+                    found, rule="limit"
+                )  # the rules choose among first derivatives only
+        magnitude = abs(weights) @ found.steepness
+        return Analysis(floats(value), output_sensitivity, magnitude, found, around.free)
+
+
+def _towards_infinity(question: Question) -> Analysis:
+    """Stand in for infinity twice, the second time further out and in another order."""
+    near, far = (
+        _at_finite_inputs(_stand_in(question, size, turn))
+        for size, turn in ((2.0**24 + 0.3, 1), (2.0**48 + 0.3, -1))
+    )
+    if {near.slopes.rule, far.slopes.rule} != {"differentiable"}:
+        raise Open("undefined")
+    gradient = _limit(near.slopes.pick, far.slopes.pick)
+    none = np.zeros(len(gradient))
+    found = Slopes("infinity", gradient, gradient, gradient, far.slopes.steepness, none)
+    return Analysis(
+        _limit(near.output, far.output), np.zeros(len(far.output)), none, found, far.free
+    )
+
+
+def _stand_in(question: Question, size: float, turn: int) -> Question:
+    count = sum(math.isinf(value) for tensor in question.inputs for value in tensor.values)
+    multiples = iter(range(1, count + 1)[::turn])
+    inputs = tuple(
+        tensor._replace(
+            values=tuple(
+                math.copysign(size * next(multiples), value) if math.isinf(value) else value
+                for value in tensor.values
+            )
+        )
+        for tensor in question.inputs
+    )
+    return replace(question, inputs=inputs)
+
+
+def _limit(near: Floats, far: Floats) -> Floats:
+    vanishes = (abs(far) < 1e-6) & (abs(far) <= abs(near) / 100)
+    diverges = (abs(far) > 10) & (far / near > 1.25)
+    if not (vanishes | diverges | np.isclose(near, far, rtol=1e-5, atol=1e-5)).all():
+        raise Open("undefined")
+    return np.where(vanishes, 0, np.where(diverges, np.copysign(np.inf, far), far))
+
+
+def _flattened(question: Question) -> Function:
+    """The reference as a map from the real coordinates of `wrt` to those of the output."""
+    constants = {
+        tensor.name: np.array([mp.mpf(value) for value in tensor.values], dtype=object)
+        for tensor in question.inputs
+    }
+
+    def function(point: Exact) -> Exact | None:
+        parts, start = dict(constants), 0
+        for name in question.wrt:
+            parts[name] = point[start : start + len(constants[name])]
+            start += len(constants[name])
+        if question.is_complex:
+            parts = {name: flat[::2] + flat[1::2] * mp.j for name, flat in parts.items()}
+        arguments = [parts[tensor.name].reshape(tensor.shape)[()] for tensor in question.inputs]
+        try:
+            result = np.asarray(question.reference(*arguments), dtype=object)
+        except (ZeroDivisionError, ValueError, NoConvergence):
+            return None
+        outputs = [mp.mpmathify(value) for value in result.flat]
+        if any(isinstance(value, mp.mpc) for value in outputs):
+            if not question.is_complex:
+                return None
+            outputs = [part for value in outputs for part in (value.real, value.imag)]
+        return np.array(outputs, dtype=object) if all(map(mp.isfinite, outputs)) else None
+
+    return function
+
+
+def _weights(question: Question, count: int) -> Floats:
+    """The upstream gradient is real, so it gives no weight to an imaginary part."""
+    upstream = np.array(question.upstream or (1.0,))
+    if question.is_complex and count == 2 * len(upstream):
+        return np.stack([upstream, 0 * upstream], 1).reshape(-1)
+    return np.resize(upstream, count)

@@ -1,0 +1,34 @@
+"""The ways in which a case can declare its right answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+# Takes the inputs in order, as numpy arrays of mpmath numbers, and gives the outputs.
+Reference = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Derived:
+    """Worked out from a reference function by PyTorch's rules."""
+
+    reference: Reference
+    elementwise: bool = False  # it takes numbers, and the tensors hold copies of one point
+    convention: str = ""  # what the docs say that makes every valid gradient ok
+    excuse: str = ""  # why another result is unspecified, and not wrong
+    refusal: str = ""  # why an error from the forward pass is unspecified, and not wrong
+    scale: float = 1  # the size of the terms that the gradient is a sum of, if they cancel
+
+
+@dataclass(frozen=True)
+class Stated:
+    """A value with its reason. Without a gradient, the reason says why the point is open."""
+
+    reason: str
+    output: tuple[float, ...] | None = None
+    grad: tuple[float, ...] | None = None
+    raises: str = ""  # the documented answer to a NaN gradient is an error with this text
+    excuse: str = ""
+
+
+Answer = Derived | Stated

@@ -1,0 +1,163 @@
+"""Differentiate a function near a point, by differences in high precision.
+
+There are no derivative formulas here, so nothing is shared with torch's. Two distances are used,
+both far below float64's spacing: what changes between them tells a limit from a divergence.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from mpmath import mp
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Exact = NDArray[Any]  # of mpmath numbers
+Function = Callable[[Exact], Exact | None]  # None outside the domain
+
+_COARSE, _FINE = 2.0**-100, 2.0**-200
+_STEP = 2.0**-80  # for a gradient at a nearby point, relative to the distance from there
+_BITS = 400
+
+
+def precision(point: Sequence[float]) -> int:
+    """Enough bits to see the finest step beside the largest coordinate."""
+    exponents = [0, *(math.frexp(value)[1] for value in point if value)]
+    return _BITS + 2 * (max(exponents) - min(exponents))
+
+
+def floats(values: Exact) -> Floats:
+    return np.array([_float(value) for value in values.flat]).reshape(values.shape)
+
+
+def _float(value: Any) -> float:
+    if not value or mp.mag(value) < -1100:
+        return 0.0
+    return float(value) if mp.mag(value) <= 1024 else math.copysign(math.inf, mp.sign(value))
+
+
+def close(first: Floats, second: Floats) -> bool:
+    return bool(np.allclose(first, second, rtol=1e-9, atol=1e-9))
+
+
+def generic(size: int, seed: int) -> Floats:
+    """A direction with no zeros and no ties. It is the same on every machine."""
+    turns = np.array([(seed + 1) * (at + 1) ** 2 * 0.6180339887498949 for at in range(size)])
+    spread = (turns + seed * 0.3819660112501051) % 1 * 2 - 1
+    return np.asarray(spread * 0.75 + np.copysign(0.25, spread))
+
+
+@dataclass(frozen=True)
+class Approach:
+    """How each output behaves as the point is approached from one direction."""
+
+    direction: Floats
+    limit: Floats  # of the Jacobian, perhaps infinite
+    jumps: bool
+    bend: Floats  # the curvature along the way
+
+
+class Neighbourhood:
+    """A function around a point where it is defined. Use it within `mp.workprec(precision())`."""
+
+    def __init__(self, function: Function, point: Exact, value: Exact) -> None:
+        self.function, self.point, self.value = function, point, value
+        unit = min([mp.one, *(abs(coordinate) for coordinate in point if coordinate)])
+        self._coarse, self._fine = unit * _COARSE, unit * _FINE
+        sides = [
+            [self._quotient(point, value, at, step) for step in (self._fine, -self._fine)]
+            for at in range(len(point))
+        ]
+        # A coordinate that can't move either way has no slope: the exponent of a negative base.
+        self.free = [at for at, both in enumerate(sides) if any(s is not None for s in both)]
+        self._sides = [sides[at] for at in self.free]
+
+    def jacobian(self) -> Exact | None:
+        """Outputs by free coordinates, or None where the function isn't differentiable."""
+        columns = []
+        for right, left in self._sides:
+            if right is None or left is None or not close(floats(right), floats(left)):
+                return None
+            columns.append(right)
+        jacobian = np.array(columns, dtype=object).reshape(len(self.free), len(self.value)).T
+        slopes = floats(jacobian)
+        if not np.isfinite(slopes).all():
+            return jacobian
+        # Partial derivatives can exist at a kink: the median of three equal numbers has them.
+        for seed in range(3):
+            direction = generic(len(self.free), seed)
+            there = self.function(self._moved(direction, self._coarse))
+            if there is None:
+                return None
+            miss = floats((there - self.value) / self._coarse) - slopes @ direction
+            if (abs(miss) > 1e-9 * (1 + abs(slopes).sum(1))).any():
+                return None
+        return jacobian
+
+    def sensitivity(self, jacobian: Exact, weights: Floats) -> Floats:
+        """How far the weighted gradient moves for a relative change of the input."""
+        found = np.zeros(len(self.free))
+        for seed in range(min(len(self.free), 2)):
+            pattern = generic(len(self.free), seed)
+            pattern /= abs(pattern).max()
+            nearby = self._jacobian_at(
+                self._moved(self.point[self.free] * pattern, mp.mpf(_COARSE)), self._fine
+            )
+            if nearby is not None:
+                moved = floats(weights @ (nearby[1] - jacobian) / _COARSE)
+                found = np.maximum(found, abs(moved))
+        return found
+
+    def approach(self, direction: Floats) -> Approach | None:
+        """None if that side is outside the domain."""
+        far = self._jacobian_at(self._moved(direction, self._coarse), self._coarse * _STEP)
+        near = self._jacobian_at(self._moved(direction, self._fine), self._fine * _STEP)
+        if far is None or near is None:
+            return None
+        far_rise, near_rise = far[0] - self.value, near[0] - self.value
+        gap = abs(floats(near_rise))
+        limit = floats(near[1])
+        limit[abs(limit) < 1e-20] = 0
+        diverges = (abs(limit) > 10) & (abs(limit) > 1.25 * abs(floats(far[1])))
+        return Approach(
+            direction=direction,
+            limit=np.where(diverges, np.copysign(np.inf, limit), limit),
+            jumps=bool(((gap > 1e-40) & (gap > 0.5 * abs(floats(far_rise)))).any()),
+            bend=floats((far_rise / self._coarse - near_rise / self._fine) / self._coarse),
+        )
+
+    def _moved(self, direction: Floats | Exact, distance: Any) -> Exact:
+        moved = self.point.copy()
+        moved[self.free] += [distance * step for step in direction]
+        return moved
+
+    def _jacobian_at(self, point: Exact, step: Any) -> tuple[Exact, Exact] | None:
+        value = self.function(point)
+        if value is None:
+            return None
+        columns = [self._quotient(point, value, at, step) for at in self.free]
+        if any(column is None for column in columns):
+            return None
+        return value, np.array(columns, dtype=object).T
+
+    def _quotient(self, point: Exact, value: Exact, at: int, step: Any) -> Exact | None:
+        moved = point.copy()
+        moved[at] += step
+        there = self.function(moved)
+        return None if there is None else np.asarray((there - value) / step)
+
+
+def summed_gradient(function: Function, weights: Floats) -> Function:
+    """The sum of all first gradients, as a function: its gradient is the second-order answer."""
+
+    def total(point: Exact) -> Exact | None:
+        step = mp.mpf(2) ** -mp.prec
+        with mp.workprec(2 * mp.prec + 20):
+            above, below = function(point + step), function(point - step)
+            if above is None or below is None:
+                return None
+            return np.array([weights @ (above - below) / (2 * step)], dtype=object)
+
+    return total

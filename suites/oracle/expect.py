@@ -1,0 +1,122 @@
+"""Turn a declared answer into the expectation that the judge takes, with its tolerances."""
+
+import math
+
+from suites.benchmarks.case import Case, Input
+from suites.benchmarks.judge import ACCURACY, Expectation, Target
+from suites.dtypes import FORMATS
+from suites.oracle.analysis import Analysis, Question, analyse
+from suites.oracle.answers import Answer, Derived, Stated
+from suites.oracle.rules import REASONS, Open
+
+_RANGE = (
+    "A value or an intermediate result may leave this dtype's range here, which PyTorch's note on "
+    "numerical accuracy allows."
+)
+_INFINITE = (
+    "An input is infinite. No rule gives a value, and this isn't the limit on the way there."
+)
+_EMPTY = "An operator may refuse an empty tensor."
+_ZERO_TANGENT = "Forward mode multiplies an infinite slope by the zeros of the tangent."
+_LARGEST_TOLERANCE = 0.05  # of the scale: a larger error is never called ok
+
+
+def expect(case: Case, answer: Answer) -> Expectation:
+    return _stated(case, answer) if isinstance(answer, Stated) else _derived(case, answer)
+
+
+def _stated(case: Case, answer: Stated) -> Expectation:
+    def targets(values: tuple[float, ...] | None) -> list[Target] | None:
+        return None if values is None else [_target(case.dtype, v, v, v, 1, 0) for v in values]
+
+    return Expectation(
+        "documented",
+        answer.reason,
+        targets(answer.output),
+        targets(answer.grad),
+        excuse=answer.excuse,
+        raises=answer.raises,
+    )
+
+
+def _derived(case: Case, answer: Derived) -> Expectation:
+    copies = case.inputs[0].size if answer.elementwise else 1
+    inputs = tuple(_rounded(tensor, case, answer.elementwise) for tensor in case.inputs)
+    values = [value for tensor in inputs for value in tensor.values]
+    question = Question(
+        answer.reference, inputs, case.wrt, case.upstream, case.order, case.is_complex
+    )
+    try:
+        found = analyse(question)
+        if found.slopes.on_edge and any(str(value) == "-0.0" for value in values):
+            raise Open("signed-zero")
+    except Open as open_point:
+        (rule,) = open_point.args
+        return Expectation(rule, f"{REASONS[rule]} {answer.excuse}".strip(), copies=copies)
+
+    slopes = found.slopes
+    size = sum(len(tensor.values) for tensor in inputs if tensor.name in case.wrt)
+    grad: list[Target | None] = [None] * size
+    for at, free in enumerate(found.free):
+        scale = max(answer.scale, found.magnitude[at])
+        valid = (slopes.pick[at], slopes.low[at], slopes.high[at])
+        grad[free] = _target(case.dtype, *valid, scale, slopes.sensitivity[at])
+    by_convention = bool(answer.convention) and slopes.rule != "differentiable"
+    return Expectation(
+        rule="documented" if by_convention else slopes.rule,
+        reason=answer.convention if by_convention else REASONS[slopes.rule],
+        output=[
+            _target(case.dtype, value, value, value, 1, sensitivity)
+            for value, sensitivity in zip(found.output, found.output_sensitivity, strict=True)
+        ],
+        grad=grad,
+        cuts=[(_spread(d.tolist(), found.free, size), limit) for d, limit in slopes.cuts],
+        any_valid=by_convention or slopes.rule == "limit",
+        excuse=answer.excuse or _excuse(case, values, found),
+        refusal=answer.refusal or ("" if all(tensor.size for tensor in inputs) else _EMPTY),
+        copies=copies,
+    )
+
+
+def _rounded(tensor: Input, case: Case, elementwise: bool) -> Input:
+    values = tuple(map(FORMATS[case.dtype].round, tensor.values))
+    if elementwise:
+        return Input(tensor.name, (), values)
+    length = tensor.size * (2 if case.is_complex else 1)
+    return tensor._replace(values=values * (length // len(values)) if values else ())
+
+
+def _excuse(case: Case, values: list[float], found: Analysis) -> str:
+    form = FORMATS[case.dtype]
+    if found.slopes.rule == "infinity":
+        return _INFINITE
+    if any(v and not form.smallest_normal <= v * v <= form.largest for v in values):
+        return _RANGE
+    results = [*found.output, *(found.slopes.pick if found.slopes.rule != "limit" else ())]
+    if any(abs(value) > form.largest for value in results):
+        return _RANGE
+    is_steep = not all(map(math.isfinite, found.slopes.pick))
+    return _ZERO_TANGENT if case.mode == "forward" and is_steep and len(found.free) > 1 else ""
+
+
+def _target(
+    dtype: str, value: float, low: float, high: float, scale: float, sensitivity: float
+) -> Target:
+    form = FORMATS[dtype]
+    value, low, high = (
+        math.copysign(math.inf, v) if abs(v) > form.largest else float(v)
+        for v in (value, low, high)
+    )
+    if math.isinf(value):
+        return Target(value, low, high, ACCURACY[dtype], ACCURACY[dtype])
+    scale = min(max(scale, abs(value)), form.largest)
+    accuracy = ACCURACY[dtype] * scale
+    # The result for an input that is off by a few eps is as good as can be asked for.
+    conditioning = (2 if form.digits < 16 else 8) * form.eps * float(sensitivity)
+    tolerance = accuracy + min(conditioning, _LARGEST_TOLERANCE * scale)
+    return Target(value, low, high, float(tolerance), float(accuracy + conditioning))
+
+
+def _spread(direction: list[float], free: list[int], size: int) -> list[float]:
+    steps = dict(zip(free, direction, strict=True))
+    return [steps.get(at, 0.0) for at in range(size)]
