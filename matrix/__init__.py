@@ -1,0 +1,1 @@
+"""Builds, environments, the asv driver, the store, the history and the command line."""

@@ -1,0 +1,1 @@
+"""Find, install and cache builds of torch."""

@@ -1,0 +1,99 @@
+"""One environment for each release, installed by uv when it is first needed."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from matrix.builds import cache
+from matrix.builds.index import Index, Release
+from matrix.builds.interpreter import Interpreter, probe
+from matrix.builds.pythons import python_for
+from matrix.builds.specs import Build
+from matrix.builds.uv import uv
+from matrix.errors import BadInput, Unavailable
+from matrix.folders import atomic
+
+
+def numpy_for(version: Version) -> str:
+    return "numpy<2" if version.release < (2, 3) else "numpy"
+
+
+def installed() -> set[Version]:
+    ready = cache.environments_folder().glob(f"torch-*/{cache.READY}")
+    return {Version(path.parent.name.split("-")[1]) for path in ready}
+
+
+@dataclass(frozen=True)
+class Environments:
+    index: Index
+    limit: float  # bytes
+    say: Callable[[str], None]
+
+    @contextlib.contextmanager
+    def open(self, build: Build, cuda: bool) -> Iterator[Interpreter]:
+        if isinstance(build, Interpreter):
+            yield build
+            return
+        folder = cache.environments_folder() / f"torch-{build}-{'cuda' if cuda else 'cpu'}"
+        try:
+            with cache.lock(folder):
+                yield self._ready(build, folder) or self._installed(build, folder, cuda)
+        finally:
+            cache.shrink_to(self.limit)
+
+    def _ready(self, version: Version, folder: Path) -> Interpreter | None:
+        marker = folder / cache.READY
+        if not marker.exists():
+            return None
+        try:
+            found = probe(folder, managed=True)
+        except BadInput:  # its Python has been uninstalled
+            return None
+        marker.touch()
+        return replace(found, version=str(version), **json.loads(marker.read_text()))
+
+    def _installed(self, version: Version, folder: Path, cuda: bool) -> Interpreter:
+        release = self.index.releases.get(version)
+        if release is None:
+            raise Unavailable("The index no longer has it.")
+        python = python_for(release)
+        cache.remove(folder)
+        cache.shrink_to(self.limit - _room_for(version))
+        self.say(f"torch {version}: installing")
+        try:
+            uv("venv", "--no-project", "--python", python, folder)
+            self._install(release, folder, cuda)
+            with atomic(folder / cache.READY) as draft:
+                draft.write_text(json.dumps({"previous": release.previous}, default=str))
+            if found := self._ready(version, folder):
+                return found
+            raise Unavailable("Its wheel was installed, but holds no torch that works.")
+        except BaseException:
+            cache.remove(folder)
+            raise
+
+    def _install(self, release: Release, folder: Path, cuda: bool) -> None:
+        excludes = folder / "excludes.txt"
+        excludes.write_text("triton\n")  # large, and only torch.compile uses it
+        command: list[str | Path] = ["pip", "install", "--python", folder, "--excludes", excludes]
+        # 1.10 imports setuptools without depending on it.
+        command += [f"torch=={release.version}", numpy_for(release.version), "setuptools"]
+        small_wheels = os.environ.get("GRADWATCH_CPU_INDEX")
+        if not (cuda or self.index.chosen or small_wheels == "off"):
+            source = ["--index", small_wheels] if small_wheels else ["--torch-backend", "cpu"]
+            try:
+                uv(*command, *source, index=self.index.url)
+                return
+            except Unavailable:
+                self.say(f"torch {release.version}: no CPU wheel, so taking the default index's")
+        uv(*command, index=self.index.url)
+
+
+def _room_for(version: Version) -> float:
+    """The most that an environment has been seen to take. From 1.13, NVIDIA's libraries come too."""
+    return (2 if version.release < (1, 13) else 6.5) * cache.GB

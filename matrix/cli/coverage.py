@@ -1,0 +1,37 @@
+"""`gradwatch coverage`."""
+
+from typing import Annotated
+
+import typer
+
+from matrix.builds import cache, specs
+from matrix.builds.derivatives import differentiable_functions, without_a_case
+from matrix.builds.environments import Environments, installed
+from matrix.builds.index import Index
+from matrix.cli import formats, options
+from matrix.cli.terminal import Terminal
+from matrix.errors import BadInput
+from suites import catalog
+
+
+def coverage(
+    build: Annotated[str, typer.Argument(help="One build, from 1.13 on.")] = "latest",
+    as_json: options.Json = False,
+    index: options.IndexUrl = None,
+    cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
+    results: options.Results = None,
+) -> None:
+    """List the functions in a build's derivatives.yaml that have no built-in case."""
+    terminal, source = Terminal(), Index(index)
+    chosen, *others = specs.resolve(build, lambda: list(source.releases), installed())
+    if others:
+        raise BadInput(f"{build} is {len(others) + 1} builds, and coverage takes one.")
+    environments = Environments(source, cache_limit * cache.GB, terminal.say)
+    with environments.open(chosen, cuda=False) as interpreter:
+        functions = differentiable_functions(interpreter)
+    lacking = without_a_case(functions, catalog.cases())
+    print(formats.as_json(lacking) if as_json else "\n".join(lacking))
+    terminal.say(
+        f"torch {chosen}: {len(lacking)} of the {len(functions)} public functions in "
+        "derivatives.yaml have no case."
+    )

@@ -1,0 +1,1 @@
+"""What follows from the store: verdicts, flags, changes and findings."""

@@ -1,0 +1,141 @@
+"""Start asv in a private folder, and leave nothing of it running."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+import suites.benchmarks
+from matrix.builds.interpreter import Interpreter, variables
+from matrix.measuring.hardware import Hardware, gpu_choice
+from suites.benchmarks import plan
+
+CONFIGURATION = Path(__file__).with_name("asv.conf.json")
+RESULTS = "results/asv"  # where the configuration puts them
+LOG = "asv.log"
+THREADS = 1
+
+_ASV = (sys.executable, "-m", "asv")
+_SETTINGS = {
+    "OMP_NUM_THREADS": str(THREADS),
+    "MKL_NUM_THREADS": str(THREADS),
+    "OPENBLAS_NUM_THREADS": str(THREADS),
+    "NVIDIA_TF32_OVERRIDE": "0",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi numbers them
+    "PYTHONSAFEPATH": "1",  # or asv's modules would shadow the user's
+}
+
+
+@contextlib.contextmanager
+def private_folder() -> Iterator[Path]:
+    """asv imports its plugin with the working folder first on the path, so that must be ours."""
+    with tempfile.TemporaryDirectory(prefix="gradwatch-") as name:
+        shutil.copy(CONFIGURATION, name)
+        yield Path(name)
+
+
+def run_benchmarks(
+    folder: Path,
+    interpreter: Interpreter,
+    hardware: Hardware,
+    device: str,
+    tick: Callable[[], None],
+) -> bool:
+    """Run the plan that lies in `folder`, calling `tick` meanwhile. True if all went well."""
+    from matrix.measuring import asv_plugin
+
+    name = str(interpreter)
+    build = folder / RESULTS / "builds" / f"{asv_plugin.build_hash(name)}.json"
+    build.parent.mkdir(parents=True)
+    build.write_text(json.dumps({"name": name, "date": int(time.time() * 1000)}))
+    machine = {"machine": hardware.machine, "cpu": hardware.cpu, "arch": hardware.cpu_kind}
+    (folder / asv_plugin.MACHINE_FILE).write_text(
+        json.dumps({"version": 1, hardware.machine: machine})
+    )
+    _copy(Path(suites.benchmarks.__file__).parent, folder / "suites/benchmarks")
+    launch = {
+        "device": device,
+        "executable": str(interpreter.executable),
+        "variables": _build_variables(folder, interpreter),
+    }
+    command = [
+        *_ASV,
+        "run",
+        name,
+        "--machine",
+        hardware.machine,
+        "--record-samples",
+        "--show-stderr",
+    ]
+    with (folder / LOG).open("w") as log:
+        process = psutil.Popen(
+            command,
+            cwd=folder,
+            env={**_host_variables(), asv_plugin.LAUNCH: json.dumps(launch), "TMPDIR": str(folder)},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        while process.poll() is None:
+            tick()
+            time.sleep(0.05)
+        return bool(process.returncode == 0)
+    finally:
+        _end(process)
+
+
+def run_on_store(store: Path, arguments: Sequence[str]) -> int:
+    """Any asv command that reads results, such as compare or publish."""
+    with private_folder() as folder:
+        (folder / RESULTS).parent.symlink_to(store)
+        return subprocess.run([*_ASV, *arguments], cwd=folder, env=_host_variables()).returncode
+
+
+def _host_variables() -> dict[str, str]:
+    """asv has to find the plugin, even when gradwatch runs from a checkout."""
+    path = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, path))}
+
+
+def _build_variables(folder: Path, interpreter: Interpreter) -> dict[str, str]:
+    """asv-runner is lent to the build, so that the user's own environment needs no change."""
+    lent = folder / "lent"
+    runner = find_spec("asv_runner")
+    assert runner and runner.origin
+    _copy(Path(runner.origin).parent, lent / "asv_runner")
+    if interpreter.python.startswith("3.7."):  # the runner wants it only to look for plugins
+        (lent / "importlib_metadata.py").write_text("def distributions():\n    return []\n")
+    given = variables(interpreter.managed)
+    path = [str(lent), *map(str, interpreter.extra_path), given.get("PYTHONPATH")]
+    return {
+        **given,
+        **_SETTINGS,
+        "CUDA_VISIBLE_DEVICES": gpu_choice(),
+        "PYTHONPATH": os.pathsep.join(filter(None, path)),
+        plan.VARIABLE: str(folder),
+    }
+
+
+def _copy(package: Path, target: Path) -> None:
+    shutil.copytree(package, target, ignore=shutil.ignore_patterns("__pycache__"))
+
+
+def _end(process: psutil.Popen) -> None:
+    """asv gives its children process groups of their own, so a signal to it doesn't reach them."""
+    if process.poll() is None:
+        process.suspend()
+        for member in [*process.children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()

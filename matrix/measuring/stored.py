@@ -1,0 +1,68 @@
+"""What the store already holds for one build on one device."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pandas as pd
+from packaging.version import Version
+
+from matrix.builds.interpreter import Interpreter
+from matrix.builds.specs import Build
+from matrix.measuring.hardware import Hardware
+from matrix.store.rows import outcomes_in
+from matrix.store.store import Store
+from suites.benchmarks.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Stored:
+    store: Store
+    build: Build
+    device: str
+    hardware: Hardware
+
+    def statuses(self) -> dict[str, str]:
+        found = self.store.read("observations", ["revision", "status"], **self._this_build)
+        return dict(zip(found["revision"], found["status"], strict=True))
+
+    def outcomes(self) -> dict[str, Outcome]:
+        return _by_revision(self.store.read("observations", **self._this_build))
+
+    def timed(self) -> set[str]:
+        machine = [self.hardware.machine]
+        found = self.store.read("timings", ["revision"], machine=machine, **self._this_build)
+        return set(found["revision"])
+
+    def neighbours(self, revisions: Collection[str]) -> dict[str, list[Outcome]]:
+        """For each case, what the nearest measured build on either side did."""
+        own = Version(self.build.version) if isinstance(self.build, Interpreter) else self.build
+        found = self.store.read("observations", ["revision", "version"], **self._this_series)
+        found = found[found["revision"].isin(revisions)]
+        versions = sorted(set(found["version"]), key=Version)
+        earlier = [version for version in versions if Version(version) <= own]
+        neighbours: dict[str, list[Outcome]] = {}
+        for side in (earlier[::-1], versions[len(earlier) :]):
+            lacking = set(revisions)
+            for version in side:
+                if lacking.isdisjoint(found.loc[found["version"] == version, "revision"]):
+                    continue
+                rows = self.store.read("observations", version=[version], **self._this_series)
+                for revision, outcome in _by_revision(rows[rows["revision"].isin(lacking)]).items():
+                    neighbours.setdefault(revision, []).append(outcome)
+                    lacking.remove(revision)
+        return neighbours
+
+    @property
+    def _this_series(self) -> dict[str, list[str]]:
+        return {"device": [self.device], "hardware": [self.hardware.kind(self.device)]}
+
+    @property
+    def _this_build(self) -> dict[str, list[str]]:
+        """A release counts as measured whichever of its wheels the index gave."""
+        if isinstance(self.build, Interpreter):
+            return {**self._this_series, "build": [self.build.build], "commit": [self.build.commit]}
+        return {**self._this_series, "version": [str(self.build)], "source": ["index"]}
+
+
+def _by_revision(observations: pd.DataFrame) -> dict[str, Outcome]:
+    return dict(zip(observations["revision"], outcomes_in(observations), strict=True))

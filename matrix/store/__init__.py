@@ -1,0 +1,1 @@
+"""Immutable parquet files that say what happened."""

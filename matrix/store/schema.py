@@ -1,0 +1,73 @@
+"""The parquet schema. docs/store.md describes it, and it is part of the public interface."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import pyarrow as pa
+
+VERSION = 1
+VERSION_KEY = b"gradwatch.schema"
+
+_TEXT, _NUMBERS = pa.string(), pa.list_(pa.float64())
+_SHAPE, _NAMES = pa.list_(pa.int64()), pa.list_(pa.string())
+_DATE = pa.timestamp("us", "UTC")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What was measured, where and when. Every row repeats it, so that a file stands alone."""
+
+    version: str
+    build: str
+    commit: str
+    source: str  # index, or interpreter
+    previous: str | None  # the release before this one on the index
+    python: str
+    packages: str  # what `--with` installed
+    device: str
+    hardware: str
+    machine: str  # a digest, by which times from different machines are kept apart
+    cpu: str
+    gpu: str | None
+    driver: str | None
+    cudnn_version: str | None
+    threads: int
+    tf32: bool
+    date: datetime
+
+
+_RUN_TYPES = {"threads": pa.int32(), "tf32": pa.bool_(), "date": _DATE}
+_RUN = {name: _RUN_TYPES.get(name, _TEXT) for name in Run.__annotations__}
+_CASE = dict.fromkeys(("revision", "case", "op", "dtype"), _TEXT)
+
+_COLUMNS = {
+    "cases": {
+        **dict.fromkeys(("revision", "name", "op", "dtype", "expr", "setup"), _TEXT),
+        "inputs": pa.list_(pa.struct({"name": _TEXT, "shape": _SHAPE, "values": _NUMBERS})),
+        "wrt": _NAMES,
+        "upstream": _NUMBERS,
+        "order": pa.int32(),
+        "stated": _NUMBERS,
+        **dict.fromkeys(("mode", "packages", "where", "title", "advice", "safe_form"), _TEXT),
+        **dict.fromkeys(("own", "founding", "cuda_only", "timed"), pa.bool_()),
+        "date": _DATE,
+    },
+    "observations": {
+        **_CASE,
+        **dict.fromkeys(("status", "stage", "error"), _TEXT),
+        "shape": _SHAPE,
+        "output": _NUMBERS,
+        "wrt": _NAMES,
+        "grad": pa.list_(_NUMBERS),
+        "nodes": _NAMES,
+        "cudnn": pa.bool_(),
+        "runs": pa.int32(),
+        **_RUN,
+    },
+    "timings": {**_CASE, "pass": _TEXT, "seconds": pa.float64(), "samples": _NUMBERS, **_RUN},
+}
+
+TABLES = {
+    table: pa.schema(columns, metadata={VERSION_KEY: str(VERSION)})
+    for table, columns in _COLUMNS.items()
+}

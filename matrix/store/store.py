@@ -1,0 +1,98 @@
+"""A folder of parquet files that is only ever added to."""
+
+import logging
+import uuid
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from matrix.errors import BadInput
+from matrix.folders import PUBLISHED, atomic, data_folder
+from matrix.store import schema
+from matrix.store.rows import Row, case_from, case_row
+from matrix.store.schema import Run
+from suites.benchmarks.case import Case
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    read_only: tuple[Path, ...] = ()
+
+    @classmethod
+    def at(cls, results: Path | None) -> "Store":
+        """The given folder alone, or else the user's own together with the published history."""
+        if results is None:
+            return cls(data_folder(), (PUBLISHED,))
+        if results.exists() and not results.is_dir():
+            raise BadInput(f"--results needs a folder, and {results} is a file.")
+        return cls(results.absolute())
+
+    def files(self, table: str) -> list[Path]:
+        folders = (*self.read_only, self.folder)
+        return [path for folder in folders for path in sorted(folder.glob(f"{table}/*.parquet"))]
+
+    def read(
+        self, table: str, columns: Sequence[str] | None = None, **wanted: Collection[str]
+    ) -> pd.DataFrame:
+        """Oldest first. Each keyword keeps the rows whose column has one of the given values."""
+        frame: pd.DataFrame = self._table(table, columns, wanted).to_pandas()
+        return frame
+
+    def cases(self, **wanted: Collection[str]) -> dict[str, Case]:
+        """By revision. A user may change what a case expects, and then the newest row stands."""
+        rows = self._table("cases", None, wanted).to_pylist()
+        return {row["revision"]: case_from(row) for row in rows}
+
+    def add_cases(self, cases: Iterable[Case]) -> None:
+        stored = Store(self.folder).cases()
+        now = datetime.now(UTC)
+        rows = [
+            {**case_row(case), "date": now}
+            for case in cases
+            if case.revision not in stored
+            or (case.own and repr(case) != repr(stored[case.revision]))  # NaN != NaN
+        ]
+        self._write("cases", "cases", rows)
+
+    def add(self, table: str, run: Run, rows: Iterable[Row]) -> None:
+        details = asdict(run)
+        self._write(table, f"{run.version}-{run.device}", [row | details for row in rows])
+
+    def _write(self, table: str, stem: str, rows: list[Row]) -> None:
+        if not rows:
+            return
+        # pandas would write each NaN as null, and here a NaN is the very thing observed.
+        made = pa.Table.from_pylist(rows, schema.TABLES[table])
+        with atomic(self.folder / table / f"{stem}-{uuid.uuid4().hex[:12]}.parquet") as draft:
+            pq.write_table(made, draft, compression="zstd")
+
+    def _table(
+        self, table: str, columns: Sequence[str] | None, wanted: dict[str, Collection[str]]
+    ) -> Any:
+        layout = schema.TABLES[table]
+        names = list(dict.fromkeys([*(columns or layout.names), "date"]))
+        filters = [(name, "in", pa.array(values, pa.string())) for name, values in wanted.items()]
+        parts = [
+            pq.read_table(path, columns=names, filters=filters or None, schema=layout)
+            for path in self.files(table)
+            if _is_readable(path)
+        ]
+        return pa.concat_tables([layout.empty_table().select(names), *parts]).sort_by("date")
+
+
+def _is_readable(path: Path) -> bool:
+    try:
+        version = int((pq.read_schema(path).metadata or {})[schema.VERSION_KEY])
+    except (pa.ArrowInvalid, KeyError):
+        logging.warning("%s is damaged or isn't gradwatch's, so it is left out.", path)
+        return False
+    if version > schema.VERSION:
+        raise BadInput(f"{path} was written by a newer gradwatch. Upgrade gradwatch to read it.")
+    return True
