@@ -52,7 +52,7 @@ OFFSET = ByDtype("offset", 128, 128 * 128, 2**40)  # adding it leaves few digits
 class Repeated:
     """A tensor that repeats its values to fill its shape. Without values, it is empty."""
 
-    values: Sequence[float]
+    values: Sequence[Any]
     shape: tuple[int, ...]
 
 
@@ -70,6 +70,9 @@ def case(
     **fields: Any,
 ) -> None:
     """Declare one case in each dtype. `fields` are the remaining ones of Case."""
+    answer = Derived(answer) if callable(answer) else answer
+    if isinstance(answer, Derived) and SATURATED.word in repr(inputs):
+        answer = replace(answer, saturates=True)
     for dtype in dtypes:
         declared = Case(
             name=name,
@@ -82,7 +85,8 @@ def case(
             timed=timed and dtype == dtypes[0],
             **fields,
         )
-        DECLARED.append((revised(declared), Derived(answer) if callable(answer) else answer))
+        declared = declared._replace(where=_with_numbers(declared.where, dtype))
+        DECLARED.append((revised(declared), answer))
 
 
 def excused(answer: Derived | Reference, excuse: str) -> Derived:
@@ -92,6 +96,12 @@ def excused(answer: Derived | Reference, excuse: str) -> Derived:
 def from_expression(reference: Reference, cause: str) -> Derived:
     """For a composition that can miss the true answer although each operator in it is right."""
     return excused(reference, f"This comes from the expression, not from an operator: {cause}")
+
+
+def _with_numbers(where: str, dtype: str) -> str:
+    for number in (TINY, HUGE, SATURATED):
+        where = where.replace(number.word, f"{number.of(dtype):g}")
+    return where
 
 
 def _input(name: str, given: Any, dtype: str) -> Input:

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 from mpmath import mp
 
-exp, log, sqrt = (np.frompyfunc(function, 1, 1) for function in (mp.exp, mp.log, mp.sqrt))
+
+def _exp(x: Any) -> Any:
+    """For a term beside 1. mpmath is slow to work out one that no precision here could see."""
+    return mp.exp(x) if x > -1e6 else mp.zero
+
+
+exp = np.frompyfunc(_exp, 1, 1)
 
 
 def mean(x: Any) -> Any:
@@ -52,15 +58,32 @@ def softmax(x: Any) -> Any:
 
 
 def sigmoid(x: Any) -> Any:
-    return 1 / (1 + mp.exp(-x))
+    return 1 / (1 + exp(-x)) if x > 0 else exp(x) / (1 + exp(x))
 
 
 def softplus(x: Any) -> Any:
-    return max(x, 0) + mp.log1p(mp.exp(-abs(x)))
+    return max(x, 0) + mp.log1p(exp(-abs(x)))
+
+
+def erfcx(x: Any) -> Any:
+    if x < 1e6:
+        return erfc(x) * mp.exp(x * x)
+    return mp.hyp2f0(0.5, 1, -1 / (x * x)) / (x * mp.sqrt(mp.pi))  # the asymptotic series
+
+
+def erfc(x: Any) -> Any:
+    """mpmath's own overflows on the way for a huge argument."""
+    if abs(x) < 1e6:
+        return mp.erfc(x)
+    return mp.mpf(0 if x > 0 else 2)
 
 
 def clamp(x: Any, low: Any, high: Any) -> Any:
     return min(max(x, low), high)
+
+
+def running(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: [function(x[: end + 1]) for end in range(len(x))]
 
 
 def along(axis: int, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -74,3 +97,8 @@ def along(axis: int, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return np.moveaxis(found.reshape(*moved.shape[:-1], found.shape[-1]), -1, axis)
 
     return applied
+
+
+def cosine(x: Any, y: Any, eps: float = 1e-8) -> Any:
+    """As the docs of cosine_similarity define it."""
+    return x @ y / (max(norm(x), mp.mpf(eps)) * max(norm(y), mp.mpf(eps)))

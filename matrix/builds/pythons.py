@@ -11,13 +11,15 @@ from matrix.builds.interpreter import OLDEST_PYTHON
 from matrix.builds.uv import uv
 from matrix.errors import Unavailable
 
-# It serves every release from 1.13, so the fewest differences come from Python itself.
-_PREFERRED = 11
-
 
 def preference(release: Release) -> list[str]:
+    """One Python serves as many releases as it can, so that few differences come from Python.
+
+    1.13 has wheels for 3.11, but TorchScript fails there, and forward mode with it.
+    """
+    best = 11 if release.version.major >= 2 else 10
     minors = [minor for minor in release.pythons if minor >= OLDEST_PYTHON]
-    return [f"3.{minor}" for minor in sorted(minors, key=lambda m: (abs(m - _PREFERRED), m))]
+    return [f"3.{minor}" for minor in sorted(minors, key=lambda m: (abs(m - best), m))]
 
 
 def python_for(release: Release) -> str:

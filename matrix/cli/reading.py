@@ -14,7 +14,7 @@ from matrix.cli import formats, options
 from matrix.cli.terminal import Terminal, printable
 from matrix.errors import BadInput
 from matrix.history import wording
-from matrix.history.changes import findings
+from matrix.history.changes import STEP, findings
 from matrix.history.history import History
 from matrix.store.store import Store
 from suites import catalog
@@ -49,8 +49,7 @@ def changes(
         )
     else:
         listed = history.changes if each else findings(history.changes)
-        steps = ["device", "hardware", "before", "after", "adjacent"]
-        blocks = [_step(rows, each or bool(op)) for _, rows in listed.groupby(steps, sort=False)]
+        blocks = [_step(rows, each or bool(op)) for _, rows in listed.groupby(STEP, sort=False)]
         print(printable("\n\n".join(blocks)))
 
 
@@ -91,9 +90,7 @@ def _history(results: Path | None, given: list[str] | None) -> History:
 
 def _step(rows: pd.DataFrame, spell_out_added: bool) -> str:
     """The findings from one build to the next."""
-    first = rows.iloc[0]
-    when = wording.when(first["before"], first["after"], first["adjacent"])
-    lines = [f"{when[0].upper()}{when[1:]}, on {first['device']} ({first['hardware']})"]
+    lines = [wording.step(rows.iloc[0])]
     folded = (rows["kind"] == "added") & (not spell_out_added)
     for row in formats.records(rows[~folded]):
         details = [row["case"], *([row["cases"]] if "cases" in row else [])]

@@ -13,10 +13,12 @@ from suites.benchmarks.judge import Expectation, differ
 from suites.benchmarks.outcome import Outcome
 
 KINDS = ("broke", "fixed", "changed", "removed", "added")  # the most pressing first
-FINDING = [*SERIES, "op", "before", "after"]
+STEP = [*SERIES, "before", "after"]
+FINDING = [*STEP, "op"]
 _COLUMNS = [
     *("case", "op", "dtype", "device", "hardware", "kind", "before", "after", "adjacent"),
-    *("sentence", "verdict_before", "verdict_after", "expr", "revision", "rank", "prominence"),
+    *("sentence", "verdict_before", "verdict_after", "expr", "revision", "founding"),
+    *("rank", "prominence"),
 ]
 
 
@@ -53,8 +55,8 @@ def changes_in(
                 *(case.name, case.op, case.dtype, row.device, row.hardware, its_kind),
                 *(earlier.label, row.label, row.previous == earlier.version),
                 wording.sentence(case, expectation, before, after),
-                *(earlier.verdict, row.verdict, case.expr, case.revision, row.rank),
-                _prominence(case, its_kind),
+                *(earlier.verdict, row.verdict, case.expr, case.revision, case.founding),
+                *(row.rank, _prominence(case, its_kind)),
             )
         )
     changes = pd.DataFrame(found, columns=_COLUMNS).sort_values(["prominence", "case"])
@@ -74,9 +76,14 @@ def findings(changes: pd.DataFrame) -> pd.DataFrame:
     return grouped.head(1).assign(cases=tallies)
 
 
-def _prominence(case: Case, its_kind: str) -> str:
-    """Sorts first the cases that people asked about, then the pressing ones, then the plain ones."""
-    asked = case.founding and its_kind in ("broke", "fixed")
-    plain = (case.order == 1 and case.mode == "backward", case.dtype == "float32", bool(case.title))
-    ranks = (not asked, KINDS.index(its_kind), *(not quality for quality in plain))
-    return "".join(str(int(rank)) for rank in ranks) + f"{len(case.name):04}"
+def _prominence(case: Case, its_kind: str) -> tuple[int, ...]:
+    """The least leads: what people asked about, then what broke, then the plainest case."""
+    qualities = (
+        case.founding and its_kind in ("broke", "fixed"),
+        its_kind == "broke",
+        bool(case.title) and its_kind in ("fixed", "changed"),
+        *(its_kind == each for each in KINDS),
+        case.order == 1 and case.mode == "backward",
+        case.dtype == "float32",
+    )
+    return (*(not quality for quality in qualities), len(case.name))

@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation, values_differ
+from suites.benchmarks.judge import Expectation, differing_parts
 from suites.benchmarks.outcome import Outcome
 
 _SHOWN = 6  # values, or runs of equal ones
@@ -23,14 +24,23 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def brief(values: Sequence[float], digits: int = 4) -> str:
-    """One number where all are equal, else a list with long runs folded."""
+    """One number where all are equal, and else a short list."""
+    texts = {number(value, digits) for value in values}
+    return texts.pop() if len(texts) == 1 else listed(values, digits, _SHOWN)
+
+
+def listed(values: Sequence[float], digits: int, most: int) -> str:
     texts = [number(value, digits) for value in values]
-    if len(set(texts)) == 1:
-        return texts[0]
     if len(texts) > _SHOWN:
         runs = [(text, len(list(run))) for text, run in itertools.groupby(texts)]
         texts = [text if length == 1 else f"{text} ×{length}" for text, length in runs]
-    return f"[{', '.join(texts[:_SHOWN] + ['…'] * (len(texts) > _SHOWN))}]"
+    return f"[{', '.join(texts[:most] + ['…'] * (len(texts) > most))}]"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "failed"
+    return f"{seconds * 1e6:,.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:,.2f} ms"
 
 
 def slope_name(case: Case) -> str:
@@ -53,17 +63,18 @@ def sentence(case: Case, expected: Expectation | None, before: Outcome, after: O
     """Such as "std at a constant input: gradient NaN → 0"."""
     parts = []
     if before.status != after.status:
-        ends = (_ENDINGS.get(o.status) or f"{slope_name(case)} {summary(o)}" for o in (before, after))
+        ends = (
+            _ENDINGS.get(o.status) or f"{slope_name(case)} {summary(o)}" for o in (before, after)
+        )
         parts.append(" → ".join(ends))
     else:
-        outputs = (before.output or (), after.output or ())
-        grads = (before.flat_grad, after.flat_grad)
-        if values_differ(*grads, expected and expected.grad, case.dtype):
-            parts.append(f"{slope_name(case)} {_from_to(*grads)}")
+        output_differs, grad_differs = differing_parts(before, after, expected, case.dtype)
+        if grad_differs:
+            parts.append(f"{slope_name(case)} {_from_to(before.flat_grad, after.flat_grad)}")
         if before.shape != after.shape:
             parts.append(f"output shape {before.shape} → {after.shape}")
-        elif values_differ(*outputs, expected and expected.output, case.dtype):
-            parts.append(f"output {_from_to(*outputs)}")
+        elif output_differs:
+            parts.append(f"output {_from_to(before.output or (), after.output or ())}")
     return f"{subject(case)}: {', '.join(parts)}"
 
 
@@ -78,5 +89,8 @@ def _from_to(before: Sequence[float], after: Sequence[float]) -> str:
     return f"{number(before[at], 7)} → {number(after[at], 7)} at element {at}"
 
 
-def when(before: str, after: str, adjacent: bool) -> str:
-    return f"in {after} (after {before})" if adjacent else f"between {before} and {after}"
+def step(change: Any) -> str:
+    """Only a release's direct successor can be said to have made a change."""
+    before, after = change["before"], change["after"]
+    when = f"In {after} (after {before})" if change["adjacent"] else f"Between {before} and {after}"
+    return f"{when}, on {change['device']} ({change['hardware']})"

@@ -21,7 +21,7 @@ ACCURACY = {
     "complex128": 1e-8,
 }
 
-ILL_CONDITIONED = "Rounding the input in its last digits would move the answer this far."
+INACCURATE = "This is off, but by no more than rounding and cancellation can explain here."
 
 
 class Target(NamedTuple):
@@ -31,7 +31,7 @@ class Target(NamedTuple):
     low: float  # the valid values, where there are several
     high: float
     tolerance: float  # an error up to here is rounding
-    doubt: float  # up to here it may be the conditioning's, and isn't blamed
+    doubt: float  # up to here it is inaccuracy, and isn't blamed
 
 
 class Expectation(NamedTuple):
@@ -43,6 +43,7 @@ class Expectation(NamedTuple):
     cuts: Sequence[tuple[Sequence[float], float]] = ()
     any_valid: bool = False  # the rule prefers no valid gradient to another
     excuse: str = ""  # why other values are unspecified, and not wrong
+    overflow: str = ""  # why inf or NaN is unspecified, and not wrong
     refusal: str = ""  # why an error in the forward pass is unspecified, and not wrong
     raises: str = ""  # the documented answer to a NaN gradient is an error with this text
     copies: int = 1  # the tensors hold this many copies of the one element described here
@@ -81,7 +82,10 @@ def judge(expected: Expectation | None, outcome: Outcome) -> Judgement:
     verdict = max(verdicts, key=_SEVERITY.index)
     if verdict in ("wrong", "unspecified") and expected.excuse:
         return Judgement("unspecified", expected.excuse)
-    return Judgement(verdict, ILL_CONDITIONED if verdict == "unspecified" else expected.reason)
+    is_finite = all(map(math.isfinite, [*(outcome.output or ()), *outcome.flat_grad]))
+    if verdict == "wrong" and expected.overflow and not is_finite:
+        return Judgement("unspecified", expected.overflow)
+    return Judgement(verdict, INACCURATE if verdict == "unspecified" else expected.reason)
 
 
 def elements(
@@ -98,12 +102,25 @@ def differ(first: Outcome, second: Outcome, expected: Expectation | None, dtype:
         return True
     if first.status != "ran":
         return False
+    if first.output == second.output and first.grad == second.grad and first.shape == second.shape:
+        return False
     if list(first.shape or ()) != list(second.shape or ()):
         return True
-    outputs = (first.output or (), second.output or ())
-    return values_differ(*outputs, expected and expected.output, dtype) or values_differ(
-        first.flat_grad, second.flat_grad, expected and expected.grad, dtype
-    )
+    return any(differing_parts(first, second, expected, dtype))
+
+
+def differing_parts(
+    first: Outcome, second: Outcome, expected: Expectation | None, dtype: str
+) -> tuple[bool, bool]:
+    """Whether the outputs differ, and whether the gradients do."""
+    parts = [
+        (first.output or (), second.output or (), expected and expected.output),
+        (first.flat_grad, second.flat_grad, expected and expected.grad),
+    ]
+    # Past the dtype's range, only the order of a sum decides between inf and NaN.
+    overflows = bool(expected and expected.overflow)
+    output, grad = (values_differ(*part, dtype, overflows) for part in parts)
+    return output, grad
 
 
 def values_differ(
@@ -111,6 +128,7 @@ def values_differ(
     second: Sequence[float],
     targets: Sequence[Target | None] | None,
     dtype: str,
+    overflows: bool = False,
 ) -> bool:
     if len(first) != len(second):
         return True
@@ -118,9 +136,14 @@ def values_differ(
         if a == b or (math.isnan(a) and math.isnan(b)):
             continue
         if not (math.isfinite(a) and math.isfinite(b)):
+            if overflows and not (math.isfinite(a) or math.isfinite(b)):
+                continue
             return True
+        rounding = ACCURACY[dtype] * max(1, abs(a), abs(b))
         target = targets[at * len(targets) // len(first)] if targets else None
-        rounding = max(ACCURACY[dtype] * max(1, abs(a), abs(b)), target.tolerance if target else 0)
+        if target and math.isfinite(target.value):
+            # Two results that share an error, to two digits, differ only by its rounding.
+            rounding = max(rounding, target.tolerance, abs(a - target.value) / 200)
         if abs(a - b) > 2 * rounding:  # each side may be off by the tolerance
             return True
     return False

@@ -21,6 +21,9 @@ _UNSUPPORTED = re.compile(
     r"|not implemented|not supported|does ?n[o']t support|[Uu]nsupported|only supports?"
 )
 
+# These mean the same in a built-in case. In a user's, they may well be a slip.
+_NOT_YET = re.compile(r"^AttributeError|does not require grad|Expected object of scalar type")
+
 # Paths say who ran the case and where, and are no part of the behaviour.
 _PATH = re.compile(r"(?<![\w:/.)\]])/(?:[^\s/'\":]+/)+")
 
@@ -60,6 +63,8 @@ def _status(case: Case, stage: str, error: BaseException, message: str) -> str:
     if missing_package or isinstance(error, (CaseFault, NameError, MemoryError)):
         return FAULT
     if stage == "inputs" or _UNSUPPORTED.search(message):
+        return "unsupported"
+    if not case.own and _NOT_YET.search(message):
         return "unsupported"
     if stage == "upstream" and case.own:
         return FAULT

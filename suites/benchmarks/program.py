@@ -13,8 +13,11 @@ RESERVED = ("torch", "F", "inf", "nan", "result", "upstream", "grads")
 
 _SECOND_ORDER = """\
 grads = torch.autograd.grad(result, [{wrt}], upstream, create_graph=True, allow_unused=True)
-grads = [g.sum() for g in grads if g is not None and g.requires_grad]
+grads = [{total} for g in grads if g is not None and g.requires_grad]
 grads = torch.autograd.grad(grads, [{wrt}], allow_unused=True) if grads else [None] * {count}"""
+
+# The plain sum of a first gradient is 0 for std, softmax and whatever else a shift leaves alone.
+_RAMP = "(g.reshape(-1) * g.new_tensor(range(1, g.numel() + 1))).sum()"
 
 _FORWARD_MODE = """\
 from torch.autograd import forward_ad
@@ -96,7 +99,8 @@ def _backward(case: Case) -> str:
         calls = (f"slopes(lambda {name}: {case.expr}, {name})" for name in case.wrt)
         return _FORWARD_MODE.format(calls=", ".join(calls))
     if case.order == 2:
-        return _SECOND_ORDER.format(wrt=wrt, count=len(case.wrt))
+        total = "g.sum()" if case.own else _RAMP
+        return _SECOND_ORDER.format(wrt=wrt, count=len(case.wrt), total=total)
     return f"grads = torch.autograd.grad(result, [{wrt}], upstream, allow_unused=True)"
 
 

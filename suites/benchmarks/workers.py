@@ -35,7 +35,7 @@ def import_torch() -> None:
 
     torch.set_num_threads(1)
     for lazy in ("torch.fx.experimental.symbolic_shapes", "torch._decomp.decompositions_for_jvp"):
-        with contextlib.suppress(ImportError):
+        with contextlib.suppress(Exception):  # then the case that needs it will say why
             __import__(lazy)
 
 

@@ -73,16 +73,17 @@ def _at_finite_inputs(question: Question) -> Analysis:
         if question.order == 2:
             if found.rule != "differentiable":
                 raise Open("first-order")
-            total, weights = summed_gradient(function, weights), np.ones(1)
+            ramp = np.array([at + 1.0 for n in question.wrt for at in range(by_name[n].size)])
+            total, weights = summed_gradient(function, weights, ramp), np.ones(1)
             first = total(point)
             if first is None:
                 raise Open("first-order")
             around = Neighbourhood(total, point, first)
             found = slopes(around, weights)
             if found.rule != "differentiable":
-                found = replace(
-                    found, rule="limit"
-                )  # the rules choose among first derivatives only
+                if not np.isfinite([found.low, found.high]).all():
+                    raise Open("second-order")
+                found = replace(found, rule="limit")  # the rules choose among first derivatives
         magnitude = abs(weights) @ found.steepness
         return Analysis(floats(value), output_sensitivity, magnitude, found, around.free)
 
@@ -97,7 +98,9 @@ def _towards_infinity(question: Question) -> Analysis:
         raise Open("undefined")
     gradient = _limit(near.slopes.pick, far.slopes.pick)
     none = np.zeros(len(gradient))
-    found = Slopes("infinity", gradient, gradient, gradient, far.slopes.steepness, none)
+    found = Slopes(
+        "infinity", gradient, gradient, gradient, far.slopes.steepness, np.array([none] * 2)
+    )
     return Analysis(
         _limit(near.output, far.output), np.zeros(len(far.output)), none, found, far.free
     )

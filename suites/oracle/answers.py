@@ -17,6 +17,9 @@ class Derived:
     convention: str = ""  # what the docs say that makes every valid gradient ok
     excuse: str = ""  # why another result is unspecified, and not wrong
     refusal: str = ""  # why an error from the forward pass is unspecified, and not wrong
+    saturates: bool = False  # the exponential of an input overflows
+    eps: float = 0  # the operator's guard against 0, which a small dtype may be unable to square
+    accuracy: float = 0  # the operator's own relative error, if that is more than the dtype's
     scale: float = 1  # the size of the terms that the gradient is a sum of, if they cancel
 
 

@@ -19,6 +19,7 @@ Function = Callable[[Exact], Exact | None]  # None outside the domain
 
 _COARSE, _FINE = 2.0**-100, 2.0**-200
 _STEP = 2.0**-80  # for a gradient at a nearby point, relative to the distance from there
+_NEARBY = 2.0**-60
 _BITS = 400
 
 
@@ -55,7 +56,6 @@ class Approach:
 
     direction: Floats
     limit: Floats  # of the Jacobian, perhaps infinite
-    jumps: bool
     bend: Floats  # the curvature along the way
 
 
@@ -97,18 +97,32 @@ class Neighbourhood:
         return jacobian
 
     def sensitivity(self, jacobian: Exact, weights: Floats) -> Floats:
-        """How far the weighted gradient moves for a relative change of the input."""
-        found = np.zeros(len(self.free))
+        """A relative change h of the input moves the weighted gradient by [h, h²] @ this.
+
+        The second term matters where the first vanishes by symmetry, as at a constant input.
+        """
+        found = np.zeros((2, len(self.free)))
         for seed in range(min(len(self.free), 2)):
             pattern = generic(len(self.free), seed)
-            pattern /= abs(pattern).max()
-            nearby = self._jacobian_at(
-                self._moved(self.point[self.free] * pattern, mp.mpf(_COARSE)), self._fine
+            direction = self.point[self.free] * pattern / abs(pattern).max()
+            above, below = (
+                self._jacobian_at(self._moved(direction, mp.mpf(step)), self._fine)
+                for step in (_NEARBY, -_NEARBY)
             )
-            if nearby is not None:
-                moved = floats(weights @ (nearby[1] - jacobian) / _COARSE)
-                found = np.maximum(found, abs(moved))
+            if above and below:
+                first = (above[1] - below[1]) / (2 * _NEARBY)
+                second = (above[1] + below[1] - 2 * jacobian) / (2 * _NEARBY**2)
+                found = np.maximum(
+                    found, abs(floats(np.array([weights @ first, weights @ second])))
+                )
         return found
+
+    def jumps_along(self, direction: Floats) -> bool:
+        far, near = (self.function(self._moved(direction, d)) for d in (self._coarse, self._fine))
+        if far is None or near is None:
+            return False
+        gap = abs(floats(near - self.value))
+        return bool(((gap > 1e-40) & (gap > 0.5 * abs(floats(far - self.value)))).any())
 
     def approach(self, direction: Floats) -> Approach | None:
         """None if that side is outside the domain."""
@@ -117,14 +131,12 @@ class Neighbourhood:
         if far is None or near is None:
             return None
         far_rise, near_rise = far[0] - self.value, near[0] - self.value
-        gap = abs(floats(near_rise))
         limit = floats(near[1])
         limit[abs(limit) < 1e-20] = 0
         diverges = (abs(limit) > 10) & (abs(limit) > 1.25 * abs(floats(far[1])))
         return Approach(
             direction=direction,
             limit=np.where(diverges, np.copysign(np.inf, limit), limit),
-            jumps=bool(((gap > 1e-40) & (gap > 0.5 * abs(floats(far_rise)))).any()),
             bend=floats((far_rise / self._coarse - near_rise / self._fine) / self._coarse),
         )
 
@@ -149,13 +161,13 @@ class Neighbourhood:
         return None if there is None else np.asarray((there - value) / step)
 
 
-def summed_gradient(function: Function, weights: Floats) -> Function:
-    """The sum of all first gradients, as a function: its gradient is the second-order answer."""
+def summed_gradient(function: Function, weights: Floats, ramp: Floats) -> Function:
+    """The first gradients summed along `ramp`. The gradient of that is the second-order answer."""
 
     def total(point: Exact) -> Exact | None:
         step = mp.mpf(2) ** -mp.prec
         with mp.workprec(2 * mp.prec + 20):
-            above, below = function(point + step), function(point - step)
+            above, below = function(point + ramp * step), function(point - ramp * step)
             if above is None or below is None:
                 return None
             return np.array([weights @ (above - below) / (2 * step)], dtype=object)

@@ -1,6 +1,7 @@
 """Turn a declared answer into the expectation that the judge takes, with its tolerances."""
 
 import math
+from collections.abc import Iterable
 
 from suites.benchmarks.case import Case, Input
 from suites.benchmarks.judge import ACCURACY, Expectation, Target
@@ -18,6 +19,7 @@ _INFINITE = (
 )
 _EMPTY = "An operator may refuse an empty tensor."
 _ZERO_TANGENT = "Forward mode multiplies an infinite slope by the zeros of the tangent."
+_CANCELLATION = 100  # a formula that loses two more digits is inaccurate, and not yet wrong
 _LARGEST_TOLERANCE = 0.05  # of the scale: a larger error is never called ok
 
 
@@ -27,7 +29,7 @@ def expect(case: Case, answer: Answer) -> Expectation:
 
 def _stated(case: Case, answer: Stated) -> Expectation:
     def targets(values: tuple[float, ...] | None) -> list[Target] | None:
-        return None if values is None else [_target(case.dtype, v, v, v, 1, 0) for v in values]
+        return None if values is None else [_target(case.dtype, (v, v, v)) for v in values]
 
     return Expectation(
         "documented",
@@ -60,19 +62,20 @@ def _derived(case: Case, answer: Derived) -> Expectation:
     for at, free in enumerate(found.free):
         scale = max(answer.scale, found.magnitude[at])
         valid = (slopes.pick[at], slopes.low[at], slopes.high[at])
-        grad[free] = _target(case.dtype, *valid, scale, slopes.sensitivity[at])
+        grad[free] = _target(case.dtype, valid, scale, slopes.sensitivity[:, at], answer.accuracy)
     by_convention = bool(answer.convention) and slopes.rule != "differentiable"
     return Expectation(
         rule="documented" if by_convention else slopes.rule,
         reason=answer.convention if by_convention else REASONS[slopes.rule],
         output=[
-            _target(case.dtype, value, value, value, 1, sensitivity)
+            _target(case.dtype, (value, value, value), 1, (sensitivity, 0), answer.accuracy)
             for value, sensitivity in zip(found.output, found.output_sensitivity, strict=True)
         ],
         grad=grad,
         cuts=[(_spread(d.tolist(), found.free, size), limit) for d, limit in slopes.cuts],
         any_valid=by_convention or slopes.rule == "limit",
-        excuse=answer.excuse or _excuse(case, values, found),
+        excuse=answer.excuse or _excuse(case, [*values, answer.eps * (0 in values)], found),
+        overflow=_RANGE if answer.saturates or _leaves_range(case, values) else "",
         refusal=answer.refusal or ("" if all(tensor.size for tensor in inputs) else _EMPTY),
         copies=copies,
     )
@@ -86,11 +89,17 @@ def _rounded(tensor: Input, case: Case, elementwise: bool) -> Input:
     return tensor._replace(values=values * (length // len(values)) if values else ())
 
 
+def _leaves_range(case: Case, values: list[float]) -> bool:
+    form = FORMATS[case.dtype]
+    squares = (value * value for value in values if value and math.isfinite(value))
+    return any(not form.smallest_normal <= square <= form.largest for square in squares)
+
+
 def _excuse(case: Case, values: list[float], found: Analysis) -> str:
     form = FORMATS[case.dtype]
     if found.slopes.rule == "infinity":
         return _INFINITE
-    if any(v and not form.smallest_normal <= v * v <= form.largest for v in values):
+    if _leaves_range(case, values):
         return _RANGE
     results = [*found.output, *(found.slopes.pick if found.slopes.rule != "limit" else ())]
     if any(abs(value) > form.largest for value in results):
@@ -100,21 +109,26 @@ def _excuse(case: Case, values: list[float], found: Analysis) -> str:
 
 
 def _target(
-    dtype: str, value: float, low: float, high: float, scale: float, sensitivity: float
+    dtype: str,
+    valid: tuple[float, float, float],
+    scale: float = 1,
+    sensitivity: Iterable[float] = (0, 0),
+    least_accuracy: float = 0,
 ) -> Target:
     form = FORMATS[dtype]
-    value, low, high = (
-        math.copysign(math.inf, v) if abs(v) > form.largest else float(v)
-        for v in (value, low, high)
-    )
+    value, low, high = (float(v) * math.inf if abs(v) > form.largest else float(v) for v in valid)
     if math.isinf(value):
         return Target(value, low, high, ACCURACY[dtype], ACCURACY[dtype])
     scale = min(max(scale, abs(value)), form.largest)
-    accuracy = ACCURACY[dtype] * scale
+    accuracy = max(ACCURACY[dtype], least_accuracy) * scale
+    is_half = form.digits < 16
     # The result for an input that is off by a few eps is as good as can be asked for.
-    conditioning = (2 if form.digits < 16 else 8) * form.eps * float(sensitivity)
+    step = (2 if is_half else 8) * form.eps
+    linear, quadratic = map(float, sensitivity)
+    conditioning = linear * step + quadratic * step**2
     tolerance = accuracy + min(conditioning, _LARGEST_TOLERANCE * scale)
-    return Target(value, low, high, float(tolerance), float(accuracy + conditioning))
+    doubt = accuracy * (1 if is_half else _CANCELLATION) + conditioning
+    return Target(*(float(number) for number in (value, low, high, tolerance, doubt)))
 
 
 def _spread(direction: list[float], free: list[int], size: int) -> list[float]:

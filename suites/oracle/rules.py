@@ -22,6 +22,7 @@ REASONS = {
     "signed-zero": "This is -0 on the edge of the domain, where no rule gives a gradient.",
     "undefined": "The function isn't defined here, so no rule gives a gradient.",
     "nan": "An input or the upstream gradient is NaN or has no limit, so no rule gives a gradient.",
+    "second-order": "The second derivative is unbounded here, so no rule gives one.",
     "first-order": "The first derivative doesn't exist here, so no rule gives a second.",
 }
 
@@ -70,7 +71,8 @@ def _at_a_kink(around: Neighbourhood, weights: Floats) -> Slopes:
     on_edge = len(approaches) < len(tried)
     if not approaches:
         raise Open("undefined")
-    if any(approach.jumps for approach in approaches):
+    # The axes count by themselves: x ** y jumps at the origin only along x = 0.
+    if any(map(around.jumps_along, [*np.eye(size), *-np.eye(size), *_directions(size)])):
         raise Open("jump")
     rules = [_rule(approaches, output, on_edge) for output in range(len(weights))]
     picks = [_pick(around, approaches, output, rule) for output, rule in enumerate(rules)]
@@ -90,7 +92,7 @@ def _at_a_kink(around: Neighbourhood, weights: Floats) -> Slopes:
         low=low,
         high=high,
         steepness=abs(np.nan_to_num(limits, posinf=0, neginf=0)).max(0),
-        sensitivity=np.zeros(size),
+        sensitivity=np.zeros((2, size)),
         cuts=cuts,
         on_edge=on_edge,
     )
@@ -100,7 +102,8 @@ def _directions(size: int) -> list[Floats]:
     """In opposite pairs, so that a symmetric set of limits is sampled symmetrically."""
     if size == 1:
         return [np.ones(1), -np.ones(1)]
-    plain = [*np.eye(size), np.ones(size)]
+    ranks = np.linspace(-0.75, 1, size)  # rolled, so that each element takes each place in order
+    plain = [*np.eye(size), np.ones(size), *(np.roll(ranks, turn) for turn in range(size))]
     half = [d + _NUDGE * generic(size, seed) for seed, d in enumerate(plain)]
     half += [generic(size, seed) for seed in range(4)]
     return half + [-direction for direction in half]

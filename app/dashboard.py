@@ -1,0 +1,26 @@
+"""The script that Streamlit runs. Its one optional argument is the folder of `--results`."""
+
+import streamlit as st
+
+from app import case_page, changes_page, grid_page, markup, source
+from matrix.errors import BadInput
+
+st.set_page_config(page_title="gradwatch", layout="wide")
+st.html(markup.STYLE)
+page = st.navigation(
+    [
+        st.Page(changes_page.show, title="Changes", default=True),
+        st.Page(grid_page.show, title="Grid", url_path="grid"),
+        st.Page(case_page.show, title="Case", url_path="case"),
+    ],
+    position="top",
+)
+try:
+    if source.history().observations.empty:
+        st.title("Nothing has been measured yet")
+        st.write("Measure two builds, and then reload this page.")
+        st.code("gradwatch run 1.6.0 1.7.0 --op std", language="bash")
+    else:
+        page.run()
+except BadInput as error:
+    markup.show(markup.tag("p", str(error)))

@@ -1,0 +1,94 @@
+"""Declare an operator at many points at once."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from suites.declare import COMPLEX, FULL, HUGE, LONG, TINY, ByDtype, Repeated, case
+from suites.oracle.answers import Derived, Reference
+from suites.points import CONTROL, EXTREME, Points
+
+# An upstream gradient without the symmetry that would hide a fault. Every dtype holds it exactly.
+UNEVEN = (1, -0.5, 2, 0.25, -1.5, 0.75, 3)
+
+EVERYWHERE = (0.0, -0.0, TINY, HUGE, -HUGE, math.inf, -math.inf, math.nan)
+
+Number = Any  # a float, a complex or a ByDtype; or a tuple of them, one for each argument
+
+_FILLERS = re.compile(r"\b(an?|the|of|input|tensor(?=$))\b")
+_HIGHER: dict[str, dict[str, Any]] = {"second": {"order": 2}, "forward": {"mode": "forward"}}
+
+
+def at_points(
+    op: str,
+    expr: str,
+    answer: Derived | Reference,
+    points: Points,
+    *,
+    variant: str = "",
+    higher: bool = False,
+    **fields: Any,
+) -> None:
+    """One case for each point. `higher` adds second derivatives and forward mode."""
+    for where, given in points.items():
+        inputs = dict(zip("xyz", given if isinstance(given, tuple) else (given,), strict=False))
+        is_moderate = where not in EXTREME and "empty" not in where
+        name = _slug(f"{op} {variant} {'control' if where == CONTROL else where}")
+        described = {**fields, "where": f"({variant}) {where}" if variant else where}
+        case(name, op, expr, inputs, answer, **described)
+        for suffix, how in _HIGHER.items() if higher and is_moderate else ():
+            further: dict[str, Any] = {**described, **how, "dtypes": FULL}
+            case(f"{name}-{suffix}", op, expr, inputs, answer, **further)
+
+
+def elementwise(
+    op: str,
+    expr: str,
+    answer: Derived | Reference,
+    at: Sequence[Number],
+    *,
+    control: Number,
+    higher: bool = False,
+    excuses: Mapping[Any, str] | None = None,
+    **fields: Any,
+) -> None:
+    """Each point runs alone, and in a tensor that covers the vector body and the scalar tail."""
+    plain = replace(answer if isinstance(answer, Derived) else Derived(answer), elementwise=True)
+    for position, given in enumerate([control, *at]):
+        derived = replace(plain, excuse=(excuses or {}).get(given, plain.excuse))
+        point = given if isinstance(given, tuple) else (given,)
+        words = ", ".join(map(_word, point))
+        where = (f"at {words}" if len(point) == 1 else f"at ({words})") if position else CONTROL
+        is_moderate = all(number == 0 or number not in EVERYWHERE for number in point)
+        alone = {where: tuple([number] for number in point)}
+        at_points(op, expr, derived, alone, higher=higher and is_moderate, **fields)
+        if fields.get("dtypes") != COMPLEX:
+            long = tuple(Repeated([number], (LONG,)) for number in point)
+            at_points(op, expr, derived, {f"{where}, in a long tensor": long}, **fields)
+
+
+def unary(
+    op: str,
+    answer: Derived | Reference,
+    at: Sequence[Number] = (),
+    *,
+    expr: str = "",
+    control: float = 0.75,
+    **fields: Any,
+) -> None:
+    """At its own boundaries, at those of every operator, and on an empty tensor."""
+    expr = expr or f"torch.{op}(x)"
+    elementwise(op, expr, answer, [*at, *EVERYWHERE], control=control, **fields)
+    variant = fields.get("variant", "")
+    at_points(op, expr, lambda x: x, {"on an empty tensor": []}, variant=variant)
+
+
+def _word(number: complex | ByDtype) -> str:
+    return number.word if isinstance(number, ByDtype) else f"{number:.8g}".replace("nan", "NaN")
+
+
+def _slug(words: str) -> str:
+    signed = re.sub(r"(?<![a-z])-(?=\w)", " minus ", _FILLERS.sub("", words))
+    return "-".join(re.findall(r"[a-z0-9._]+", signed.lower().replace("'", "")))
