@@ -1,4 +1,4 @@
-"""HTML in which stored text stays text. Streamlit's own labels and tables would read it as Markdown."""
+"""HTML in which stored text stays text. Streamlit's own labels would read it as Markdown."""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,7 @@ import streamlit as st
 
 STYLE = """<style>
 .stMainBlockContainer { padding-top: 4.5rem; }
+.stHtml a { color: #2f7ed8; }
 .gw-scroll { overflow-x: auto; }
 .gw-table { border-collapse: collapse; font-size: 0.9rem; width: 100%; }
 .gw-table th, .gw-table td {

@@ -37,10 +37,13 @@ def at_points(
         is_moderate = where not in EXTREME and "empty" not in where
         name = _slug(f"{op} {variant} {'control' if where == CONTROL else where}")
         described = {**fields, "where": f"({variant}) {where}" if variant else where}
-        case(name, op, expr, inputs, answer, **described)
+        held_to = answer
+        if where == CONTROL and isinstance(answer, Derived):  # nothing excuses a control
+            held_to = replace(answer, excuse="", saturates=False)
+        case(name, op, expr, inputs, held_to, **described)
         for suffix, how in _HIGHER.items() if higher and is_moderate else ():
             further: dict[str, Any] = {**described, **how, "dtypes": FULL}
-            case(f"{name}-{suffix}", op, expr, inputs, answer, **further)
+            case(f"{name}-{suffix}", op, expr, inputs, held_to, **further)
 
 
 def elementwise(

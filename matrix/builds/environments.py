@@ -95,5 +95,5 @@ class Environments:
 
 
 def _room_for(version: Version) -> float:
-    """The most that an environment has been seen to take. From 1.13, NVIDIA's libraries come too."""
+    """The most that an environment takes. From 1.13, NVIDIA's libraries come too."""
     return (2 if version.release < (1, 13) else 6.5) * cache.GB

@@ -47,7 +47,7 @@ def variables(managed: bool) -> dict[str, str]:
     """The environment for a build's processes."""
     if not managed:
         return {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
-    # Nothing may shadow the installed torch, and importing it is five times slower without bytecode.
+    # Nothing may shadow the installed torch, and it imports five times faster with bytecode.
     return {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
 
 

@@ -31,7 +31,6 @@ _SETTINGS = {
     "OPENBLAS_NUM_THREADS": str(THREADS),
     "NVIDIA_TF32_OVERRIDE": "0",
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi numbers them
-    "PYTHONSAFEPATH": "1",  # or asv's modules would shadow the user's
 }
 
 
@@ -118,11 +117,13 @@ def _build_variables(folder: Path, interpreter: Interpreter) -> dict[str, str]:
         (lent / "importlib_metadata.py").write_text("def distributions():\n    return []\n")
     given = variables(interpreter.managed)
     path = [str(lent), *map(str, interpreter.extra_path), given.get("PYTHONPATH")]
+    joined = os.pathsep.join(filter(None, path))
     return {
         **given,
         **_SETTINGS,
         "CUDA_VISIBLE_DEVICES": gpu_choice(),
-        "PYTHONPATH": os.pathsep.join(filter(None, path)),
+        "PYTHONPATH": joined,
+        "ASV_PYTHONPATH": joined,  # without it, asv's script takes PYTHONPATH off the path again
         plan.VARIABLE: str(folder),
     }
 

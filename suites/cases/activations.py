@@ -61,9 +61,9 @@ activation("gelu", gelu_tanh, STEEP, 'approximate="tanh"', variant="tanh")
 elementwise(
     "prelu", "F.prelu(x[None], y)[0]", leaky, [(0.0, 0.25), (-0.0, 0.25), (0.0, 0.0), (0.0, 2)],
     control=(-0.75, 0.25), dtypes=WITH_HALVES, higher=True,
-)  # fmt: skip
+)
 elementwise(
     "glu", "F.glu(torch.cat([x, y]), 0)", lambda x, y: x * sigmoid(y),
     [(0.0, 0.0), (1, SATURATED), (1, -SATURATED)],
     control=(0.75, -0.5), dtypes=WITH_HALVES, higher=True,
-)  # fmt: skip
+)

@@ -7,7 +7,7 @@ from typing import Any
 from mpmath import mp
 
 from suites.declare import HUGE, SATURATED, TINY
-from suites.families import elementwise, unary
+from suites.families import at_points, elementwise, unary
 from suites.references import clamp, softplus
 
 PAIRS = [
@@ -58,7 +58,7 @@ binary(
 binary(
     "xlog1py", lambda x, y: x * mp.log1p(y) if x else 0, [(0.0, -1), (2, -1)],
     "torch.special.xlog1py(x, y)", excuses={(0, -1): BY_DECREE},
-)  # fmt: skip
+)
 binary("ldexp", lambda x, y: x * mp.exp(y * mp.ln2), [(2, -1)])
 
 for op, choose in [("max", max), ("min", min)]:
@@ -75,7 +75,7 @@ for base in (0, 1, 2):
     unary("pow", partial(mp.power, base), [1, -1], expr=f"{base} ** x", variant=f"base {base}")
 
 unary("mul", lambda x: 0 * x, expr="x * 0", variant="by the scalar 0")
-unary("div", lambda x: x / 0, expr="x / 0", variant="by the scalar 0")
+at_points("div", "x / 0", lambda x: x / 0, {"by the scalar 0": [0.75, 0.0]})
 unary("div", lambda x: 2 / x, expr="2 / x", variant="of a scalar")
 unary("fmod", lambda x: x - 2 * truncated(x, 2), [2, -3], expr="x.fmod(2)", variant="scalar")
 unary("remainder", lambda x: x % 2, [2, -3], expr="x.remainder(2)", variant="scalar")
@@ -91,15 +91,16 @@ unary("clamp_max", lambda x: min(x, 1), [1], expr="x.clamp_max(1)")
 binary("clamp", max, [(1, 1)], "x.clamp(min=y)", variant="tensor min")
 binary("clamp", min, [(1, 1)], "x.clamp(max=y)", variant="tensor max")
 elementwise(
-    "clamp", "x.clamp(y, z)", clamp, [(0.0, 0.0, 1), (1, 0.0, 1), (1, 1, 1), (0.0, 1, 1), (1, 2, 0.0)],
+    "clamp", "x.clamp(y, z)", clamp,
+    [(0.0, 0.0, 1), (1, 0.0, 1), (1, 1, 1), (0.0, 1, 1), (1, 2, 0.0)],
     control=(0.75, 0.0, 1), variant="tensor bounds",
-)  # fmt: skip
+)
 
 ternary = partial(elementwise, control=(1.75, 0.5, 0.25))
 ternary(
     "lerp", "torch.lerp(x, y, z)", lambda x, y, z: x + z * (y - x),
     [(1, 2, 0.0), (1, 2, 0.5), (1, 2, 1), (1, 1, 2), (1, inf, 0.0), (HUGE, -HUGE, 0.5)],
-)  # fmt: skip
+)
 ZEROS = [(1, 0.0, 0.0), (1, 2, 0.0), (1, 0.0, inf), (1, TINY, TINY), (1, HUGE, HUGE)]
 ternary("addcmul", "torch.addcmul(x, y, z)", lambda x, y, z: x + y * z, ZEROS)
 ternary("addcdiv", "torch.addcdiv(x, y, z)", lambda x, y, z: x + y / z, ZEROS)

@@ -23,7 +23,7 @@ def angle(z: Any) -> Any:
     return mp.arg(z)
 
 
-function("abs", "x.abs()", abs, [0j, 1j, 1e-30 + 1e-30j, 1e30 + 1e30j])
+function("abs", "x.abs()", abs, [0j, 1j, 1e-30 + 1e-30j, 3e30 + 4e30j])
 function("sgn", "x.sgn()", mp.sign, [0j, 1j, 1e-30 + 1e-30j])
 function("angle", "x.angle()", angle, [*CUT, 1e-30 + 1e-30j])
 function("sqrt", "x.sqrt()", mp.sqrt, CUT)
@@ -53,8 +53,8 @@ vector("std", "x.std()", lambda x: abs(x[0] - x[1]) / mp.sqrt(2), POINTS)
 elementwise(
     "polar", "torch.polar(x, y).real", lambda size, turn: size * mp.cos(turn),
     [(0.0, 0.0), (0.0, 1)], control=(2, 0.75),
-)  # fmt: skip
+)
 at_points(
     "rfft", "torch.fft.rfft(x).abs()[1]", lambda x: abs(x[0] - x[1]),
     {CONTROL: [0.5, -1.25], "at a bin of zero magnitude": [1.0, 1.0]},
-)  # fmt: skip
+)

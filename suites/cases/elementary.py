@@ -50,7 +50,7 @@ unary("logit", logit, [1, 0.5, 2, -1], higher=True)
 unary(
     "logit", lambda x: logit(clamp(x, 0.125, 0.875)), [0.125, 0.875, 1],
     expr="torch.logit(x, eps=0.125)", variant="eps",
-)  # fmt: skip
+)
 
 unary("sin", mp.sin, [pi], higher=True)
 unary("cos", mp.cos, [pi / 2], higher=True)

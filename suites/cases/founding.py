@@ -26,22 +26,22 @@ constant_std = partial(
 constant_std(
     "std-constant", "std", "x.std()", {"x": ZEROS}, std,
     title="std of a constant tensor gives a NaN gradient",
-)  # fmt: skip
+)
 constant_std(
     "std-constant-dim", "std", "x.std(-1, keepdim=True)", {"x": [ZEROS]}, along(-1, std),
     title="std along a dimension gives a NaN gradient for a constant row",
-)  # fmt: skip
+)
 constant_std(
     "std-mean-constant", "std_mean", "torch.std_mean(x)[0]", {"x": ZEROS}, std,
     title="std_mean of a constant tensor gives a NaN gradient",
-)  # fmt: skip
+)
 founding(
     "std-constant-safe", "std", "(x.var() + 1e-6).sqrt()", {"x": ZEROS},
     lambda x: mp.sqrt(var(x) + 1e-6),
     where="written with eps under the root",
     title="A standard deviation that is safe at a constant input",
     advice="With eps under the root the function is smooth everywhere.",
-)  # fmt: skip
+)
 
 BY_HAND = "(x - x.mean(-1, keepdim=True)) / (x.std(-1, keepdim=True) + 1e-6)"
 RAMP = [1.0, 2.0, 3.0, 4.0, 5.0]
@@ -61,7 +61,7 @@ founding(
     advice="The eps is added after the root, so it doesn't protect std's own gradient. A uniform "
     "target hides what is left once that NaN is gone. Use F.layer_norm.",
     safe_form="layer-norm-constant",
-)  # fmt: skip
+)
 founding(
     "manual-layer-norm-ramp", "std", f"F.mse_loss({BY_HAND}, target)",
     {"x": [ZEROS], "target": [RAMP]},
@@ -72,20 +72,20 @@ founding(
     "1 / eps = 1e6. A fixed std doesn't make this code safe. F.layer_norm puts eps under the "
     "root, which gives about 300.",
     safe_form="layer-norm-constant-ramp",
-)  # fmt: skip
+)
 LAYER_NORM = "It divides by sqrt(var + eps), which is smooth, and at most 316 for eps = 1e-5."
 founding(
     "layer-norm-constant", "layer_norm", "F.mse_loss(F.layer_norm(x, (5,)), torch.ones_like(x))",
     {"x": [ZEROS]}, Derived(lambda x: mean((standardize(x) - 1) ** 2), scale=316),
     where="on zeros", title="F.layer_norm is safe on a constant input", advice=LAYER_NORM,
-)  # fmt: skip
+)
 founding(
     "layer-norm-constant-ramp", "layer_norm", "F.mse_loss(F.layer_norm(x, (5,)), target)",
     {"x": [ZEROS], "target": [RAMP]},
     Derived(lambda x, target: mean((standardize(x) - target) ** 2), scale=316), wrt=["x"],
     where="on zeros, with a non-uniform target",
     title="F.layer_norm is safe on a constant input with a non-uniform target", advice=LAYER_NORM,
-)  # fmt: skip
+)
 
 # F.normalize of zeros
 
@@ -100,24 +100,24 @@ zero_norm(
     "normalize-zero", "normalize", "F.normalize(x, dim=0)", {"x": [0.0] * 3}, normalize,
     where="at a zero vector", title="F.normalize of a zero vector gives a gradient of 1e12",
     advice=NORMALIZE, safe_form="normalize-zero-safe",
-)  # fmt: skip
+)
 zero_norm(
     "normalize-zero-row", "normalize", "F.normalize(x, dim=1)", {"x": ROWS}, along(1, normalize),
     where="at a zero row", title="One zero row in a batch makes F.normalize's gradient explode",
     advice=NORMALIZE, safe_form="normalize-zero-row-safe",
-)  # fmt: skip
+)
 zero_norm(
     "normalize-zero-eps0", "normalize", "F.normalize(x, dim=0, eps=0)", {"x": [0.0] * 3},
     partial(normalize, eps=0),
     where="at a zero vector with eps=0", title="F.normalize with eps=0 gives NaN at a zero vector",
     advice="Without eps this is 0 / 0. Keep eps above 0.", safe_form="normalize-zero-safe",
-)  # fmt: skip
+)
 zero_norm(
     "normalize-zero-safe", "normalize", "F.normalize(x, dim=0, eps=1e-3)", {"x": [0.0] * 3},
     partial(normalize, eps=1e-3),
     where="at a zero vector with eps=1e-3", title="F.normalize with a larger eps stays bounded",
     advice="The gradient is at most 1 / eps, and float16 can hold this eps.",
-)  # fmt: skip
+)
 zero_norm(
     "normalize-zero-row-safe", "normalize",
     "F.normalize(x, dim=1, eps=1e-3) * (x != 0).any(1, keepdim=True).to(x.dtype)", {"x": ROWS},
@@ -127,7 +127,7 @@ zero_norm(
     ),
     where="with zero rows masked", title="Masking zero rows gives F.normalize a zero gradient",
     advice="A row without a direction then passes no gradient at all.",
-)  # fmt: skip
+)
 
 # detect_anomaly
 
@@ -166,58 +166,58 @@ missed = partial(anomaly, advice=MISSED, safe_form="anomaly-inf-safe")
 anomaly(
     "anomaly-x-over-x", expr="x / x", answer=DETECTED, where="on x / x at 0",
     title="detect_anomaly catches the NaN gradient of x / x at 0", advice=CAUGHT,
-)  # fmt: skip
+)
 anomaly(
     "anomaly-custom-nan", expr="Custom.apply(x)", answer=DETECTED,
     setup=CUSTOM.format(factor="nan") + ANOMALY, where="on a custom backward that returns NaN",
     title="detect_anomaly catches a custom backward that returns NaN", advice=CAUGHT,
-)  # fmt: skip
+)
 missed(
     "anomaly-sqrt", expr="torch.sqrt(x)", answer=mp.sqrt, where="on sqrt at 0",
     title="detect_anomaly misses the infinite gradient of sqrt at 0",
-)  # fmt: skip
+)
 missed(
     "anomaly-reciprocal", expr="1 / x", answer=lambda x: 1 / x, where="on 1 / x at 0",
     title="detect_anomaly misses the infinite gradient of 1 / x at 0",
-)  # fmt: skip
+)
 missed(
     "anomaly-custom-inf", expr="Custom.apply(x)",
     answer=Stated("The docs of detect_anomaly promise an error for NaN only.", (0,), (inf,)),
     setup=CUSTOM.format(factor="inf") + ANOMALY, where="on a custom backward that returns inf",
     title="detect_anomaly misses a custom backward that returns inf",
-)  # fmt: skip
+)
 anomaly(
     "anomaly-inf-safe", expr="torch.sqrt(checked(x.clone()))", setup=CHECKED,
     answer=Stated("The hook raises for a gradient that isn't finite.", raises="is not finite"),
     where="replaced by an isfinite hook", title="A hook with isfinite catches an infinite gradient",
     advice="The error is the detection. Unlike anomaly mode, the hook stops at inf as well as NaN.",
-)  # fmt: skip
+)
 founding(
     "sqrt-zero", "sqrt", "torch.sqrt(x)", {"x": 0.0}, mp.sqrt, where="at 0",
     title="sqrt at 0 gives an infinite gradient",
     advice="The slope really is infinite there. Add an eps under the root.",
     safe_form="sqrt-zero-safe",
-)  # fmt: skip
+)
 founding(
     "sqrt-zero-safe", "sqrt", "torch.sqrt(x + 1e-6)", {"x": 0.0}, lambda x: mp.sqrt(x + 1e-6),
     where="at 0, with eps under the root", title="sqrt with an eps has a finite gradient at 0",
     advice="The gradient is at most 0.5 / sqrt(eps).",
-)  # fmt: skip
+)
 DIVISION = "The function isn't defined at 0. Keep the denominator away from it."
 founding(
     "reciprocal-zero", "reciprocal", "1 / x", {"x": 0.0}, lambda x: 1 / x, where="at 0",
     title="1 / x at 0 gives an infinite gradient", advice=DIVISION, safe_form="x-over-x-safe",
-)  # fmt: skip
+)
 founding(
     "x-over-x-zero", "div", "x / x", {"x": 0.0},
     from_expression(lambda x: x / x, "it divides 0 by 0."), where="in x / x at 0",
     title="x / x at 0 gives a NaN gradient", advice=DIVISION, safe_form="x-over-x-safe",
-)  # fmt: skip
+)
 founding(
     "x-over-x-safe", "div", "x / (x + 1e-3)", {"x": 0.0}, lambda x: x / (x + 1e-3),
     where="with eps in the denominator", title="An eps in the denominator keeps a ratio finite",
     advice="This is safe where x can't be negative. The gradient at 0 is 1 / eps.",
-)  # fmt: skip
+)
 
 # prod with zeros
 
@@ -237,7 +237,7 @@ for name, where, dim, x in [
         f"prod-{name}", "prod", f"x.prod({dim or ''})", {"x": x},
         along(dim, mp.fprod) if dim else mp.fprod,
         where=where, title=f"The gradient of prod {where}", advice=PROD,
-    )  # fmt: skip
+    )
 founding(
     "prod-single-zero-dim", "prod", "x.prod(0)", {"x": [0.0]}, mp.fprod,
     where="along a dimension of a single zero",
@@ -245,4 +245,4 @@ founding(
     advice="The product of one element is that element, so the gradient is 1. Where backward "
     "raises, leave out the dimension.",
     safe_form="prod-single-zero",
-)  # fmt: skip
+)

@@ -49,13 +49,14 @@ for name, where, advice, x in [
     founding(
         f"batch-norm-{name}", expr=FIRST, inputs={"x": x}, answer=first_sample, timed=True,
         where=where, title=f"Does BatchNorm give a NaN gradient {where}?", advice=advice,
-    )  # fmt: skip
+    )
 founding(
     "batch-norm-one-sample", expr="F.batch_norm(x, None, None, training=True)",
     inputs={"x": [[1, 2]]}, answer=Derived(along(0, standardize), refusal=REFUSAL),
-    where="with one sample", title="BatchNorm: expected more than 1 value per channel when training",
+    where="with one sample",
+    title="BatchNorm: expected more than 1 value per channel when training",
     advice=ONE_SAMPLE, safe_form="batch-norm-eval-one-sample",
-)  # fmt: skip
+)
 
 
 def training(x: Any, weight: Any, bias: Any) -> Any:
@@ -92,11 +93,11 @@ for name, where, advice, x, upstream in [
         declare = partial(
             founding, expr=MODULE.format(mode == "train"), inputs=inputs, answer=answer,
             upstream=upstream, advice=advice,
-        )  # fmt: skip
+        )
         title = f"BatchNorm's input, weight and bias gradients {words} {where}"
         declare(f"batch-norm-{mode}-{name}", where=f"{words} {where}", title=title)
         declare(
             f"batch-norm-{mode}-{name}-no-cudnn", where=f"{words} {where}, without cuDNN",
             title=f"{title}, without cuDNN", setup="torch.backends.cudnn.enabled = False",
             cuda_only=True,
-        )  # fmt: skip
+        )

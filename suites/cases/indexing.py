@@ -30,19 +30,19 @@ def scattered(x: Any, y: Any, reduce: Any, include_self: bool) -> Any:
 
 for name, reduce in [
     ("sum", mp.fsum), ("prod", mp.fprod), ("mean", mean), ("amax", max), ("amin", min),
-]:  # fmt: skip
+]:
     for op in ("scatter_reduce", "index_reduce")[: 1 if name == "sum" else 2]:
         for include_self in (True, False):
             at_points(
                 op, f'x.{op}(0, {SAME_SLOT}, y, "{name}", include_self={include_self})',
                 partial(scattered, reduce=reduce, include_self=include_self), SCATTERED,
                 variant=name if include_self else f"{name}, without self",
-            )  # fmt: skip
+            )
     short = name.removeprefix("a")
     at_points(
         "segment_reduce", f'torch.segment_reduce(x, "{short}", lengths=x.new_tensor([3]).long())',
         reduce, TRIPLES, variant=short,
-    )  # fmt: skip
+    )
 
 added = partial(scattered, reduce=mp.fsum, include_self=True)
 at_points("scatter_add", f"x.scatter_add(0, {SAME_SLOT}, y)", added, SCATTERED)
@@ -62,12 +62,13 @@ case(
     {"x": ORDINARY},
     Stated("The docs say that the row at padding_idx gets no gradient.", (0.5, 0.5, 2), (0, 0, 1)),
     where="at padding_idx",
-)  # fmt: skip
+)
 for mode, answer in [("mean", Derived(mean)), ("max", Derived(max, convention=ONE_ROW))]:
     at_points(
-        "embedding_bag", f'F.embedding_bag(x.new_tensor([[0, 1, 2]]).long(), x[:, None], mode="{mode}")',
+        "embedding_bag",
+        f'F.embedding_bag(x.new_tensor([[0, 1, 2]]).long(), x[:, None], mode="{mode}")',
         answer, TRIPLES, variant=mode,
-    )  # fmt: skip
+    )
 
 # The first value is dropped, so a NaN or an inf there must not reach the others.
 FIRST = "x.new_tensor([1, 0, 0]) > 0"

@@ -111,16 +111,16 @@ weighted("lstsq", f"torch.linalg.lstsq(x, {RIGHT_SIDE})[0]", lambda x: inverse(x
 weighted(
     "solve_triangular", f"torch.linalg.solve_triangular(x, {RIGHT_SIDE}, upper=True)",
     lambda x: inverse(np.triu(x)) @ RIGHT, SQUARE,
-)  # fmt: skip
+)
 weighted("cholesky", f"torch.linalg.cholesky({SYMMETRIC})", cholesky, SQUARE)
 weighted(
     "cholesky_inverse", "torch.cholesky_inverse(x.tril())",
     lambda x: inverse(np.tril(x) @ np.tril(x).T), SQUARE,
-)  # fmt: skip
+)
 weighted(
     "cholesky_solve", f"torch.cholesky_solve({RIGHT_SIDE}, x.tril())",
     lambda x: inverse(np.tril(x) @ np.tril(x).T) @ RIGHT, SQUARE,
-)  # fmt: skip
+)
 weighted("matrix_power", "torch.matrix_power(x, 3)", lambda x: x @ x @ x, SQUARE)
 weighted("matrix_power", "torch.matrix_power(x, -1)", inverse, SQUARE, variant="negative")
 MODERATE = {where: x for where, x in SQUARE.items() if where != "where products overflow"}
@@ -133,13 +133,15 @@ at_points("eigvals", "torch.linalg.eigvals(x).real.sum()", excused(np.trace, DIS
 weighted("svdvals", "torch.linalg.svdvals(x)", singular_values, SQUARE)
 weighted("svd", "torch.svd(x)[1]", singular_values, SQUARE, variant="values")
 at_points(
-    "eigh", f"torch.linalg.eigh({SYMMETRIC})[1][0, 1] ** 2", excused(leading_share, DISTINCT), SQUARE,
+    "eigh", f"torch.linalg.eigh({SYMMETRIC})[1][0, 1] ** 2", excused(leading_share, DISTINCT),
+    SQUARE,
     variant="vectors",
-)  # fmt: skip
+)
 at_points(
-    "svd", "torch.svd(x)[0][0, 0] ** 2", excused(lambda x: leading_share(x @ x.T), DISTINCT), SQUARE,
+    "svd", "torch.svd(x)[0][0, 0] ** 2", excused(lambda x: leading_share(x @ x.T), DISTINCT),
+    SQUARE,
     variant="vectors",
-)  # fmt: skip
+)
 at_points("cond", "torch.linalg.cond(x)", lambda x: np.divide(*singular_values(x)), SQUARE)
 
 matrix_norms: dict[str, Any] = {

@@ -72,74 +72,77 @@ GUARDED = "At a probability of 0 or 1, the docs promise only a finite loss and a
 pointwise(
     "binary_cross_entropy", binary_cross_entropy, [*CERTAIN, (TINY, 1), (1e-6, 1)], wrt=["x"],
     excuses=dict.fromkeys(CERTAIN, GUARDED),
-)  # fmt: skip
+)
 pointwise(
     "binary_cross_entropy_with_logits", lambda x, y: softplus(x) - x * y,
     [(x, y) for x in (0.0, *STEEP, inf, -inf) for y in (0.0, 1)], higher=True,
-)  # fmt: skip
+)
 pointwise("kl_div", kl_div, [(-1, 0.0), (0.0, 1), (-inf, 0.0), (-inf, 0.5), (-1, TINY)])
 pointwise(
     "kl_div", lambda x, y: mp.exp(y) * (y - x), [(0.0, 0.0), (-1, -inf), (-inf, -inf)],
     "log_target=True, ", variant="log target",
-)  # fmt: skip
+)
 pointwise(
     "poisson_nll_loss", lambda x, y: mp.exp(x) - y * x, [(0.0, 0.0), (-inf, 0.0), (SATURATED, 1)]
 )
 pointwise(
-    "poisson_nll_loss", Derived(lambda x, y: x - y * mp.log(x + 1e-8), eps=1e-8), [(0.0, 0.0), (0.0, 1)],
+    "poisson_nll_loss", Derived(lambda x, y: x - y * mp.log(x + 1e-8), eps=1e-8),
+    [(0.0, 0.0), (0.0, 1)],
     "log_input=False, ", variant="rate",
-)  # fmt: skip
+)
 pointwise(
     "soft_margin_loss", lambda x, y: softplus(-x * y), [(x, 1) for x in (0.0, *STEEP, inf, -inf)],
     wrt=["x"], higher=True,
-)  # fmt: skip
+)
 elementwise(
     "gaussian_nll_loss", 'F.gaussian_nll_loss(x, y, z, reduction="none")',
     Derived(gaussian_nll, eps=1e-6),
     [(1, 1, 0.0), (2, 1, 0.0), (1, 1, 1), (2, 1, HUGE)], control=(0.75, 0.25, 2),
     dtypes=WITH_HALVES, wrt=["x", "y"],
-)  # fmt: skip
+)
 unary(
     "hinge_embedding_loss", lambda x: max(1 - x, 0), [1], dtypes=WITH_HALVES,
     expr='F.hinge_embedding_loss(x, -torch.ones_like(x), reduction="none")',
-)  # fmt: skip
+)
 elementwise(
     "margin_ranking_loss", 'F.margin_ranking_loss(x, y, torch.ones_like(x), reduction="none")',
     lambda x, y: max(y - x, 0), ERRORS, control=(0.25, 0.75), dtypes=WITH_HALVES,
-)  # fmt: skip
+)
 
 loss("nll_loss", f"F.nll_loss(x[None], {CLASS_0})", lambda x: -x[0], LOGITS)
 loss(
     "cross_entropy", f"F.cross_entropy(x[None], {CLASS_0})", lambda x: logsumexp(x) - x[0], LOGITS,
     higher=True,
-)  # fmt: skip
+)
 loss(
     "cross_entropy", f"F.cross_entropy(x[None], {CLASS_0}, label_smoothing=0.25)",
     lambda x: logsumexp(x) - 0.75 * x[0] - 0.25 * mean(x), LOGITS, variant="smoothed",
-)  # fmt: skip
+)
 loss(
     "cross_entropy", "F.cross_entropy(x[None], x.new_tensor([[0.5, 0, 0.5]]))",
     lambda x: logsumexp(x) - (x[0] + x[2]) / 2, LOGITS, variant="probabilities",
-)  # fmt: skip
+)
 loss(
     "cross_entropy", f"F.cross_entropy(x[None], {CLASS_0}, weight=x.new_zeros(3))",
     lambda x: x[0] * 0 / 0, {"where every weight is 0": LOGITS[CONTROL]},
-)  # fmt: skip
+)
 
 MARGINS = {**LOGITS, "at the margin": [2.0, 1.0, 0.0]}
 for p in (1, 2):
     loss(
         "multi_margin_loss", f"F.multi_margin_loss(x[None], {CLASS_0}, p={p})",
         partial(hinges, p=p), MARGINS, variant=f"p={p}",
-    )  # fmt: skip
+    )
 loss(
-    "multilabel_margin_loss", "F.multilabel_margin_loss(x[None], x.new_tensor([[0, -1, -1]]).long())",
+    "multilabel_margin_loss",
+    "F.multilabel_margin_loss(x[None], x.new_tensor([[0, -1, -1]]).long())",
     hinges, MARGINS,
-)  # fmt: skip
+)
 loss(
-    "multilabel_soft_margin_loss", "F.multilabel_soft_margin_loss(x[None], x.new_tensor([[1, 0, 0]]))",
+    "multilabel_soft_margin_loss",
+    "F.multilabel_soft_margin_loss(x[None], x.new_tensor([[1, 0, 0]]))",
     lambda x: (mp.fsum(map(softplus, x)) - x[0]) / 3, LOGITS,
-)  # fmt: skip
+)
 
 loss(
     "cosine_embedding_loss", "F.cosine_embedding_loss(x[None], y[None], -x.new_ones(1))",
@@ -150,7 +153,7 @@ loss(
         "at the same point": ([1.0, 2.0], [1.0, 2.0]),
         "with one zero vector": ([0.0, 0.0], [3.0, 4.0]),
     },
-)  # fmt: skip
+)
 loss(
     "triplet_margin_loss", "F.triplet_margin_loss(x[None], y[None], z[None], eps=0.0)",
     lambda x, y, z: max(norm(x - y) - norm(x - z) + 1, 0),
@@ -160,7 +163,7 @@ loss(
         "where all three are one point": ([1.0, 2.0], [1.0, 2.0], [1.0, 2.0]),
         "at the margin": ([0.0, 0.0], [1.0, 0.0], [0.0, 2.0]),
     },
-)  # fmt: skip
+)
 
 STEPS = {
     CONTROL: [[0.5, -1.0], [1.0, 2.0]],
@@ -171,4 +174,4 @@ STEPS = {
 at_points(
     "ctc_loss", "F.ctc_loss(x.log_softmax(1)[:, None], x.new_ones(1, 1).long(), (2,), (1,))", ctc,
     STEPS,
-)  # fmt: skip
+)

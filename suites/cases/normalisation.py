@@ -42,7 +42,7 @@ for op, expr in [
         op, expr.format(x=f"torch.cat([x, y.expand({LONG})])") + "[:2]", padded,
         {f"at a constant {value}": ([value] * 2, [value]) for value in (0.0, 3.0, 0.1, 100.1)},
         variant="long", wrt=["x"],
-    )  # fmt: skip
+    )
 layer(
     "layer_norm", "F.layer_norm(x, (3,), y, z)", lambda x, y, z: standardize(x) * y + z,
     {
@@ -51,27 +51,27 @@ layer(
         "with zero weights": ([0.5, -1.25, 2.0], [0.0] * 3, [0.0] * 3),
     },
     variant="affine",
-)  # fmt: skip
+)
 layer(
     "rms_norm", "F.rms_norm(x, x.shape, eps=1e-5)", lambda x: x / mp.sqrt(mean(x**2) + 1e-5),
     LAYER_INPUTS, higher=True,
-)  # fmt: skip
+)
 layer(
     "local_response_norm", "F.local_response_norm(x[None, :, None], 3, alpha=0.5)", local_response,
     {**FINITE, **EXTREME},
-)  # fmt: skip
+)
 
 layer("softmax", "F.softmax(x, 0)", lambda x: softmax(x) if len(x) else x, LOGITS, higher=True)
 layer("softmin", "F.softmin(x, 0)", lambda x: softmax(-x) if len(x) else x, LOGITS)
 layer(
     "log_softmax", "F.log_softmax(x, 0)", lambda x: x - logsumexp(x) if len(x) else x, LOGITS,
     higher=True,
-)  # fmt: skip
+)
 for op, reference in [("softmax", softmax), ("log_softmax", lambda x: x - logsumexp(x))]:
     layer(
         op, f"F.{op}(torch.cat([x, x.new_full(({LONG},), -inf)]), 0)[: len(x)]", reference, FINITE,
         variant="long, masked",
-    )  # fmt: skip
+    )
 
 
 def attention(x: Any, y: Any, z: Any, visible: Any) -> Any:
@@ -94,8 +94,9 @@ for variant, mask, visible in [
     ("masked row", ", torch.tensor([[True] * 2, [False] * 2], device=x.device)", [[0, 1], []]),
     ("row masked by -inf", ", x.new_tensor([[0, 0], [-inf, -inf]])", [[0, 1], []]),
 ]:
+    points = {"at finite scores" if w == CONTROL and [] in visible else w: HEADS[w] for w in HEADS}
     layer(
         "scaled_dot_product_attention",
         f"F.scaled_dot_product_attention(x[None, None], y[None, None], z[None, None]{mask})",
-        partial(attention, visible=visible), HEADS, variant=variant,
-    )  # fmt: skip
+        partial(attention, visible=visible), points, variant=variant,
+    )

@@ -48,13 +48,13 @@ for p in POWERS:
     at_points(
         "norm", f"x.norm({p}, dim=1)", along(1, partial(norm, p=p)), ROWS, variant=f"p={p}, rows",
         upstream=UNEVEN,
-    )  # fmt: skip
+    )
 
 for p in (2, 1, inf):
     at_points(
         "normalize", f"F.normalize(x, p={p}, dim=0)", partial(normalize, p=p), SIZES,
         variant=f"p={p}", dtypes=WITH_HALVES, upstream=UNEVEN, higher=p == 2,
-    )  # fmt: skip
+    )
 # The docs ask only for a norm lower than the bound, which leaves room for a margin.
 at_points(
     "renorm", "x.renorm(2, 0, 1)", Derived(along(1, renorm), accuracy=1e-6), ROWS, upstream=UNEVEN
@@ -71,20 +71,21 @@ for p in (2, 1):
     at_points(
         "pairwise_distance", f"F.pairwise_distance(x[None], y[None], {p})",
         partial(distance, p=p, eps=1e-6), PAIRS, variant=f"p={p}",
-    )  # fmt: skip
+    )
 # Past 25 rows, cdist expands the square and multiplies matrices.
 at_points(
-    "cdist", "torch.cdist(torch.cat([x[None], x.new_ones(25, 2) * 7]), y[None])[0]", distance, PAIRS,
+    "cdist", "torch.cdist(torch.cat([x[None], x.new_ones(25, 2) * 7]), y[None])[0]", distance,
+    PAIRS,
     variant="26 rows",
-)  # fmt: skip
+)
 at_points(
     "cosine_similarity", "F.cosine_similarity(x, y, 0)", Derived(cosine, eps=1e-8), PAIRS,
     dtypes=WITH_HALVES,
-)  # fmt: skip
+)
 
 NO_PAIRS = {"with one row": [[1.0, 2.0]], "without columns": Repeated([], (2, 0))}
 at_points("pdist", "F.pdist(x)", lambda x: [0] * (len(x) - 1), NO_PAIRS)
 at_points(
     "cdist", "torch.cdist(x, y)", lambda x, y: [],
     {"without rows": (Repeated([], (0, 2)), [[1.0, 2.0]])},
-)  # fmt: skip
+)

@@ -33,12 +33,12 @@ at_points(
     "max_pool1d", "F.max_pool1d(x[None, None], 2, stride=1, padding=1)",
     Derived(lambda x: [x[0], max(x[:2]), max(x[1:]), x[2]], convention=ONE_INDEX), TRIPLES,
     variant="overlapping, padded", upstream=UNEVEN,
-)  # fmt: skip
+)
 
 at_points(
     "interpolate", 'F.interpolate(x[None, None], 5, mode="linear", align_corners=True)',
     lambda x: [x[0], mean(x[:2]), x[1], mean(x[1:]), x[2]], TRIPLES, upstream=UNEVEN,
-)  # fmt: skip
+)
 
 
 def sampled(x: Any, y: Any, border: bool) -> Any:
@@ -55,4 +55,4 @@ for padding in ("zeros", "border"):
         f'padding_mode="{padding}", align_corners=True)',
         partial(sampled, border=padding == "border"),
         {where: ([1.0, 4.0, 2.0], [place]) for where, place in PLACES.items()}, variant=padding,
-    )  # fmt: skip
+    )

@@ -1,4 +1,4 @@
-"""Products of vectors and matrices. They are polynomials, so their boundaries are 0 × inf and size."""
+"""Products of vectors and matrices: polynomials, whose boundaries are 0 × inf and size."""
 
 from math import inf
 from typing import Any
@@ -52,4 +52,4 @@ at_points("cross", "torch.cross(x, y, 0)", cross, FACTORS, upstream=UNEVEN)
 at_points(
     "vander", "torch.linalg.vander(x)", lambda x: [[1, value, value**2] for value in x],
     {where: x for where, (x, _) in FACTORS.items()}, upstream=UNEVEN,
-)  # fmt: skip
+)

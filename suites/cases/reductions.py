@@ -70,10 +70,10 @@ for length in (LONG, 40_000):
             "std", f"torch.cat([x, y.expand({length - 2})]).std()",
             partial(padded_std, count=length - 2),
             {f"at {length} times {value}": ([value] * 2, [value])}, wrt=["x"],
-        )  # fmt: skip
+        )
 at_points(
     "prod", f"torch.cat([x, x.new_ones({LONG})]).prod()", mp.fprod, FINITE, variant="long",
-)  # fmt: skip
+)
 
 cumulative = partial(at_points, upstream=UNEVEN)
 cumulative("cumsum", "x.cumsum(0)", running(mp.fsum), VECTORS)
@@ -85,7 +85,7 @@ at_points("trapezoid", "torch.trapezoid(x)", trapezoid, VECTORS)
 cumulative(
     "cumulative_trapezoid", "torch.cumulative_trapezoid(x)", lambda x: running(trapezoid)(x)[1:],
     TRIPLES,
-)  # fmt: skip
+)
 
 CORRELATED = {**ROWS, "at a perfect correlation": [[1.0, 2.0, 3.0], [2.0, 4.0, 6.0]]}
 cumulative("cov", "torch.cov(x)", covariance, CORRELATED)

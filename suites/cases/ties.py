@@ -64,8 +64,8 @@ at_points("topk", "x.topk(1)[0]", largest, VECTORS)
 weighted(
     "sort", f"torch.cat([x, x.new_full(({LONG},), 100)]).sort()[0][: len(x)]", in_order, FINITE,
     variant="long",
-)  # fmt: skip
+)
 at_points(
     "topk", f"torch.cat([x, x.new_full(({LONG},), -100)]).topk(1)[0]", largest, FINITE,
     variant="long",
-)  # fmt: skip
+)

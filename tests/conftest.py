@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import settings
+from product import NEWEST, ROOT, gradwatch
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Installed builds stay between test runs, but apart from the user's own.
+os.environ.setdefault("GRADWATCH_CACHE", str(ROOT / ".tools/cache"))
+os.environ["GRADWATCH_CPU_INDEX"] = "off"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def data_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def founding_store(tmp_path_factory):
+    """std and max on 1.6.0 and 1.7.0, installed and measured by the product."""
+    results = tmp_path_factory.mktemp("founding")
+    gradwatch("run", "1.6.0", "1.7.0", "--op=std", "--op=max", "--device=cpu", "--results", results)
+    return results
+
+
+@pytest.fixture(scope="session")
+def old_python(founding_store):
+    """A Python with torch 1.7.0, which is quick to import."""
+    return python_of("1.7.0")
+
+
+@pytest.fixture(scope="session")
+def newest_store(tmp_path_factory):
+    """The whole suite on the newest release."""
+    results = tmp_path_factory.mktemp("newest")
+    gradwatch("run", NEWEST, "--no-timing", "--device=cpu", "--results", results)
+    return results
+
+
+@pytest.fixture(scope="session")
+def new_python(newest_store):
+    return python_of(NEWEST)
+
+
+def python_of(version):
+    return f"{os.environ['GRADWATCH_CACHE']}/environments/torch-{version}-cpu/bin/python"

@@ -1,0 +1,94 @@
+"""Changes between made-up builds, in stores that only these tests see."""
+
+from datetime import UTC, datetime
+from math import nan
+
+import pytest
+from product import built_in
+
+from matrix.history.changes import findings
+from matrix.history.history import History
+from matrix.store.rows import observation_row
+from matrix.store.schema import Run
+from matrix.store.store import Store
+from suites.benchmarks.outcome import Outcome
+
+
+def ran(*grad, output=(3.0,)):
+    return Outcome("ran", shape=[], output=output, grad={"x": grad})
+
+
+def add(store, version, outcome, name="max-ties", **details):
+    run = dict.fromkeys(Run.__annotations__, "")
+    run |= {"version": version, "build": version, "device": "cpu", "threads": 1, "tf32": False}
+    store.add_cases([built_in(name)])
+    run = Run(**run | {"date": datetime.now(UTC)} | details)
+    store.add("observations", run, [observation_row(built_in(name), outcome)])
+
+
+def steps(store):
+    return list(History(store).changes[["before", "after", "kind"]].itertuples(False, None))
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path)
+
+
+def test_every_kind_in_version_order(store):
+    history = {
+        "1.2.0": Outcome("unsupported"),
+        "1.9.0": ran(1, 1, 0),
+        "1.10.0": ran(1, 0, 0),
+        "1.11.0": ran(0.5, 0.5, 0),
+        "1.12.0": ran(0.5000001, 0.4999999, 0),
+        "2.0.0": Outcome("crashed"),
+        "2.1.0": Outcome("unsupported"),
+    }
+    for version in sorted(history):
+        add(store, version, history[version])
+    assert steps(store) == [
+        ("1.2.0", "1.9.0", "added"),
+        ("1.9.0", "1.10.0", "fixed"),
+        ("1.10.0", "1.11.0", "changed"),
+        ("1.12.0", "2.0.0", "broke"),
+        ("2.0.0", "2.1.0", "removed"),
+    ]
+
+
+def test_an_unstable_build_is_passed_over_and_the_change_lies_between(store):
+    add(store, "1.0.0", ran(1, 1, 0))
+    add(store, "1.1.0", ran(nan, 7, 0)._replace(status="unstable"), previous="1.0.0")
+    add(store, "1.2.0", ran(1, 0, 0), previous="1.1.0")
+    assert steps(store) == [("1.0.0", "1.2.0", "fixed")]
+    assert not History(store).changes["adjacent"].any()
+
+
+def test_other_hardware_and_devices_make_no_change_but_a_flag(store):
+    add(store, "1.0.0", ran(1, 1, 0), hardware="avx2")
+    add(store, "1.1.0", ran(1, 0, 0), hardware="avx512")
+    add(store, "1.1.0", ran(0, 1, 0), device="cuda")
+    assert steps(store) == []
+    flags = [list(found) for found in History(store).observations["flags"]]
+    assert flags == [[], ["device-dependent"], ["device-dependent"]]
+
+
+def test_builds_that_share_a_version_are_told_apart(store):
+    add(store, "2.0.0", ran(1, 1, 0), commit="a" * 40)
+    add(store, "2.0.0", ran(1, 0, 0), commit="b" * 40)
+    assert steps(store) == [("2.0.0 aaaaaaa", "2.0.0 bbbbbbb", "fixed")]
+
+
+def test_related_cases_are_one_finding(store):
+    for name in ("max-at-tie-for-smallest", "max-ties"):
+        add(store, "1.0.0", ran(1, 1, 0), name)
+        add(store, "1.1.0", ran(1, 0, 0), name)
+    (finding,) = findings(History(store).changes).to_dict("records")
+    assert finding["sentence"] == "max at a tie: gradient [1, 1, 0] → [1, 0, 0]"
+    assert finding["cases"] == "2 fixed"
+
+
+def test_a_scalar_tail_that_differs_is_flagged(store):
+    add(store, "1.0.0", ran(*[1] * 32, *[1.5] * 3, output=[3] * 35), "hardswish-knee-long")
+    (row,) = History(store).observations.to_dict("records")
+    assert (row["verdict"], list(row["flags"])) == ("ok", ["position-dependent"])

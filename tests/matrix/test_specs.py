@@ -1,0 +1,81 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from packaging.tags import platform_tags
+from packaging.version import Version
+
+from matrix.builds.index import releases_in
+from matrix.builds.pythons import preference
+from matrix.builds.specs import resolve
+from matrix.errors import BadInput
+
+RELEASES = [Version(v) for v in ("1.6.0", "1.7.0", "1.7.1", "1.10.0", "2.0.0", "2.0.1", "2.14.0")]
+
+
+def resolved(spec):
+    return " ".join(map(str, resolve(spec, lambda: RELEASES)))
+
+
+@pytest.mark.parametrize(
+    ("spec", "versions"),
+    [
+        ("1.7.0", "1.7.0"),
+        ("1.7", "1.7.1"),
+        ("latest", "2.14.0"),
+        ("1.7..2.0", "1.7.0 1.7.1 1.10.0 2.0.0 2.0.1"),
+        ("1.7.1..1.10.0", "1.7.1 1.10.0"),
+        ("2.0.1..latest", "2.0.1 2.14.0"),
+        ("..1.7.0", "1.6.0 1.7.0"),
+        ("all", " ".join(map(str, RELEASES))),
+        *((pasted, "2.14.0") for pasted in ("v2.14.0", "2.14.0+cu130", " torch==2.14.0")),
+    ],
+)
+def test_what_a_spec_means(spec, versions):
+    assert resolved(spec) == versions
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ("1.8.0", "Nearest: 1.7.1 and 1.10.0"),
+        ("1.1", "no release 1.1 "),
+        ("2.0..1.6", "reversed"),
+        ("newest", "isn't a build"),
+        ("/no/such/python", "isn't a Python that runs"),
+    ],
+)
+def test_a_bad_spec_names_its_cause(spec, cause):
+    with pytest.raises(BadInput, match=cause):
+        resolved(spec)
+
+
+@given(st.text("0123456789.v+= latest", max_size=12))
+def test_any_text_gives_releases_or_a_clear_error(spec):
+    try:
+        found = resolve(spec, lambda: RELEASES)
+    except BadInput:
+        return
+    assert found
+    assert set(found) <= set(RELEASES)
+
+
+def test_pythons_come_from_the_wheels_for_this_platform():
+    here = next(iter(platform_tags()))
+    found = releases_in(
+        [
+            f"torch-0.4.1-cp37-cp37m-{here}.whl",
+            f"torch-1.6.0-cp36-cp36m-{here}.whl",
+            f"torch-1.6.0-cp37-cp37m-{here}.whl",
+            f"torch-1.6.0-cp38-cp38-{here}.whl",
+            "torch-1.6.0-cp39-cp39-plan9_mips.whl",
+            f"torch-2.9.0+cpu-cp312-cp312-{here}.whl",
+            f"torch-2.9.0+cpu-cp311-cp311-{here}.whl",
+            f"torch-2.9.0+cpu-cp313-cp313t-{here}.whl",
+            f"torch-2.10.0rc1-cp311-cp311-{here}.whl",
+        ]
+    )
+    assert {str(version): preference(release) for version, release in found.items()} == {
+        "1.6.0": ["3.8", "3.7"],
+        "2.9.0": ["3.11", "3.12"],
+    }
+    assert found[Version("2.9.0")].previous == Version("1.6.0")

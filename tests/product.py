@@ -1,0 +1,59 @@
+"""The real command, as the tests drive it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from suites import catalog
+
+ROOT = Path(__file__).parents[1]
+COMMAND = str(Path(sys.executable).with_name("gradwatch"))
+NEWEST = "2.16.0"
+
+
+def built_in(name):
+    return next(case for case in catalog.cases() if (case.name, case.dtype) == (name, "float32"))
+
+
+def gradwatch(*arguments, status=0, env=None, command=COMMAND, cwd=None):
+    done = subprocess.run(
+        [command, *map(str, arguments)],
+        env={**os.environ, **(env or {})},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} isn't JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def exported(results, *arguments):
+    lines = gradwatch("export", "--results", results, *arguments).stdout.splitlines()
+    return [strict_json(line) for line in lines]
+
+
+def changes(results, *arguments):
+    return strict_json(gradwatch("changes", "--json", "--results", results, *arguments).stdout)
+
+
+def one(rows, **wanted):
+    (row,) = [row for row in rows if all(row[key] == value for key, value in wanted.items())]
+    return row
+
+
+def run_cases(folder, text, *arguments, status=0):
+    """Run a case file on the CPU, and give the process and the rows of its store."""
+    path, results = folder / "cases.toml", folder / "results"
+    path.write_text(text)
+    options = ["--cases", path, "--results", results, "--no-timing", "--device", "cpu"]
+    return gradwatch("run", *arguments, *options, status=status), exported(results)
