@@ -17,6 +17,7 @@ from matrix.builds.specs import Build
 from matrix.builds.uv import uv
 from matrix.errors import BadInput, Unavailable
 from matrix.folders import atomic
+from matrix.quiet import busy
 
 
 def numpy_for(version: Version) -> str:
@@ -39,12 +40,18 @@ class Environments:
         if isinstance(build, Interpreter):
             yield build
             return
-        folder = cache.environments_folder() / f"torch-{build}-{'cuda' if cuda else 'cpu'}"
+        folder = _folder(build, cuda)
         try:
             with cache.lock(folder):
-                yield self._ready(build, folder) or self._installed(build, folder, cuda)
+                with busy():
+                    found = self._ready(build, folder) or self._installed(build, folder, cuda)
+                yield found
         finally:
-            cache.shrink_to(self.limit)
+            with busy():
+                cache.shrink_to(self.limit)
+
+    def has(self, build: Build, cuda: bool) -> bool:
+        return isinstance(build, Interpreter) or (_folder(build, cuda) / cache.READY).exists()
 
     def _ready(self, version: Version, folder: Path) -> Interpreter | None:
         marker = folder / cache.READY
@@ -92,6 +99,10 @@ class Environments:
             except Unavailable:
                 self.say(f"torch {release.version}: no CPU wheel, so taking the default index's")
         uv(*command, index=self.index.url)
+
+
+def _folder(version: Version, cuda: bool) -> Path:
+    return cache.environments_folder() / f"torch-{version}-{'cuda' if cuda else 'cpu'}"
 
 
 def _room_for(version: Version) -> float:

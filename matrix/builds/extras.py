@@ -17,6 +17,7 @@ from matrix.builds.environments import numpy_for
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.uv import uv
 from matrix.errors import BadInput, Unavailable
+from matrix.quiet import busy
 
 Extra = Requirement | Path
 
@@ -60,7 +61,8 @@ def added(
         constraints.write_text(numpy_for(Version(interpreter.version)))
         command: list[str | Path] = ["pip", "install", "--python", interpreter.executable]
         command += ["--target", target, "--excludes", excludes, "--constraints", constraints]
-        uv(*command, "--", *map(str, extras), index=index)
+        with busy():
+            uv(*command, "--", *map(str, extras), index=index)
         if (target / "torch").exists() or (target / "torch.py").exists():
             raise Unavailable("A package from --with holds a torch, which would replace this one.")
         pins = sorted(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+import pandas as pd
 from packaging.version import InvalidVersion, Version
 
 from matrix.builds.interpreter import Interpreter, probe
@@ -16,6 +17,14 @@ _FORMS = (
     "A build is a version (2.14.0), a minor (2.14), a range (1.6..2.0), latest, all, or the path "
     "of a Python that has torch."
 )
+
+
+class NoSuchRelease(BadInput):
+    def __init__(self, version: Version, releases: Sequence[Version]) -> None:
+        below = [release for release in releases if release < version][-1:]
+        above = [release for release in releases if release > version][:1]
+        self.nearest = " and ".join(map(str, below + above))
+        super().__init__(f"The index has no release {version} of torch. Nearest: {self.nearest}.")
 
 
 def resolve(
@@ -37,6 +46,19 @@ def resolve(
     if len(version.release) > 2 and version in known:
         return [version]
     return [_matching(version, releases())[-1]]
+
+
+def only(spec: str, builds: Sequence[Build]) -> Build:
+    if len(builds) > 1:
+        raise BadInput(f"{spec} is {len(builds)} builds, and one is needed here.")
+    return builds[0]
+
+
+def is_build(rows: pd.DataFrame, build: Build, prefix: str = "") -> "pd.Series[bool]":
+    """Which stored rows are this build's. A release is any build of its version."""
+    if isinstance(build, Interpreter):
+        return (rows[f"{prefix}build"] == build.build) & (rows[f"{prefix}commit"] == build.commit)
+    return rows[f"{prefix}version"] == str(build)
 
 
 def _named_python(spec: str) -> Interpreter:
@@ -76,8 +98,5 @@ def _matching(version: Version, releases: Sequence[Version]) -> list[Version]:
     else:
         found = [release for release in releases if release.release[: len(digits)] == digits]
     if not found:
-        below = [release for release in releases if release < version][-1:]
-        above = [release for release in releases if release > version][:1]
-        nearest = " and ".join(map(str, below + above))
-        raise BadInput(f"The index has no release {version} of torch. Nearest: {nearest}.")
+        raise NoSuchRelease(version, releases)
     return found

@@ -10,7 +10,6 @@ from matrix.builds.environments import Environments, installed
 from matrix.builds.index import Index
 from matrix.cli import formats, options
 from matrix.cli.terminal import Terminal
-from matrix.errors import BadInput
 from suites import catalog
 
 
@@ -23,9 +22,7 @@ def coverage(
 ) -> None:
     """List the functions in a build's derivatives.yaml that have no built-in case."""
     terminal, source = Terminal(), Index(index)
-    chosen, *others = specs.resolve(build, lambda: list(source.releases), installed())
-    if others:
-        raise BadInput(f"{build} is {len(others) + 1} builds, and coverage takes one.")
+    chosen = specs.only(build, specs.resolve(build, lambda: list(source.releases), installed()))
     environments = Environments(source, cache_limit * cache.GB, terminal.say)
     with environments.open(chosen, cuda=False) as interpreter:
         functions = differentiable_functions(interpreter)

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from matrix.cli import coverage, reading, run, showing
+from matrix.cli import coverage, measuring, reading, showing
 from matrix.cli.terminal import Terminal
 from matrix.errors import BadInput, Unavailable
 
@@ -17,7 +17,15 @@ gradwatch = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run.run, reading.changes, reading.export, showing.app, coverage.coverage):
+for command in (
+    measuring.run,
+    measuring.time,
+    reading.changes,
+    reading.diff,
+    reading.export,
+    showing.app,
+    coverage.coverage,
+):
     gradwatch.command()(command)
 gradwatch.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
     showing.asv

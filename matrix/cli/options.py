@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -32,14 +33,46 @@ CacheLimit = Annotated[
     ),
 ]
 DEFAULT_CACHE_LIMIT = 15
+Builds = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="BUILD...",
+        help="A version (2.14.0), a minor (2.14), a range (1.6..2.0), latest, all, "
+        "or the path of a Python that has torch.",
+    ),
+]
+CaseFile = Annotated[
+    Path | None,
+    typer.Option("--cases", metavar="FILE", help="Take this file's cases, not the built-in ones."),
+]
+With = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--with",
+        metavar="REQUIREMENT|PATH",
+        help="Install this package for the file's cases. May be repeated.",
+    ),
+]
+Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", min=0.1, max=86400, help="The limit for one case.")
+]
+DEFAULT_TIMEOUT = 20
+Each = Annotated[
+    bool, typer.Option("--each", help="List every changed case, not one for each finding.")
+]
 
 
-def operators(given: Sequence[str] | None, known: Collection[str]) -> list[str]:
+class Device(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+def operators(given: Sequence[str] | None, known: Collection[str], what: str = "case") -> list[str]:
     """`torch.std` and `F.normalize` mean `std` and `normalize`."""
     names = [name if name in known else name.rpartition(".")[2] for name in given or ()]
     for name in names:
         if name not in known:
             nearest = difflib.get_close_matches(name, known)
             hint = f" Nearest: {', '.join(nearest)}." if nearest else ""
-            raise BadInput(f"No case has the operator {name!r}.{hint}")
+            raise BadInput(f"No {what} has the operator {name!r}.{hint}")
     return names

@@ -1,4 +1,4 @@
-"""`gradwatch changes` and `gradwatch export`."""
+"""`gradwatch changes`, `gradwatch diff` and `gradwatch export`."""
 
 import sys
 from enum import StrEnum
@@ -9,16 +9,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import typer
+from packaging.version import Version
 
-from matrix.cli import formats, options
+from matrix.builds import specs
+from matrix.cli import formats, listing, options
 from matrix.cli.terminal import Terminal, printable
 from matrix.errors import BadInput
 from matrix.history import wording
-from matrix.history.changes import STEP, findings
+from matrix.history.diff import diff as diff_of
+from matrix.history.diff import measured_versions
 from matrix.history.history import History
 from matrix.store.store import Store
 from suites import catalog
 
+_EMPTY = "Nothing has been measured yet. Start with `gradwatch run 1.6.0 1.7.0 --op std`."
 _FIRST = ["case", "op", "expr", "version", "device", "dtype", "status", "verdict", "output", "grad"]
 
 
@@ -30,27 +34,36 @@ class Format(StrEnum):
 
 def changes(
     op: options.Ops = None,
-    each: Annotated[
-        bool, typer.Option("--each", help="List every changed case, not one for each finding.")
-    ] = False,
+    each: options.Each = False,
     as_json: options.Json = False,
     results: options.Results = None,
 ) -> None:
     """Show what changed between neighbouring measured builds."""
     history = _history(results, op)
-    if as_json:
-        print(formats.as_json(formats.records(history.changes.drop(columns="rank"))))
-    elif history.changes.empty:
+    if not _show(history.changes, history.speed_changes, each, bool(op), as_json):
         builds = ", ".join(history.observations["label"].unique())
-        Terminal().say(
-            f"No changes among the measured builds: {builds}."
-            if builds
-            else "Nothing has been measured yet. Start with `gradwatch run 1.6.0 1.7.0 --op std`."
-        )
-    else:
-        listed = history.changes if each else findings(history.changes)
-        blocks = [_step(rows, each or bool(op)) for _, rows in listed.groupby(STEP, sort=False)]
-        print(printable("\n\n".join(blocks)))
+        Terminal().say(f"No changes among the measured builds: {builds}." if builds else _EMPTY)
+
+
+def diff(
+    first: Annotated[str, typer.Argument(metavar="BUILD")],
+    second: Annotated[str, typer.Argument(metavar="BUILD")],
+    op: options.Ops = None,
+    each: options.Each = False,
+    as_json: options.Json = False,
+    results: options.Results = None,
+) -> None:
+    """Show what differs from one measured build to another."""
+    history, say = _history(results, op), Terminal().say
+    builds = [_measured(spec, measured_versions(history)) for spec in (first, second)]
+    found = diff_of(history, *builds)
+    for warning in found.warnings:
+        say(warning)
+    if not found.compared and found.speed_changes.empty:
+        raise BadInput(f"No case was measured on both. Run `gradwatch run {first} {second}`.")
+    _show(found.changes, found.speed_changes, each, bool(op), as_json)
+    compared = wording.count(found.compared, "observation")
+    say(f"{len(found.changes):,} of {compared} that both builds have differ.")
 
 
 def export(
@@ -88,15 +101,25 @@ def _history(results: Path | None, given: list[str] | None) -> History:
     return History(store, options.operators(given, known))
 
 
-def _step(rows: pd.DataFrame, spell_out_added: bool) -> str:
-    """The findings from one build to the next."""
-    lines = [wording.step(rows.iloc[0])]
-    folded = (rows["kind"] == "added") & (not spell_out_added)
-    for row in formats.records(rows[~folded]):
-        details = [row["case"], *([row["cases"]] if "cases" in row else [])]
-        lines.append(f"  {row['kind']:<8}{row['sentence']}  [{'; '.join(details)}]")
-    if folded.any():
-        lines.append(
-            f"  {'added':<8}cases that now run, of {', '.join(sorted(rows[folded]['op']))}"
-        )
-    return "\n".join(lines)
+def _measured(spec: str, versions: list[Version]) -> specs.Build:
+    if not versions:
+        raise BadInput(_EMPTY)
+    try:
+        return specs.only(spec, specs.resolve(spec, lambda: versions))
+    except specs.NoSuchRelease as error:
+        hint = f"Nearest: {error.nearest}. To measure it, run `gradwatch run {spec}`."
+        raise BadInput(f"torch {spec} hasn't been measured. {hint}") from error
+
+
+def _show(
+    found: pd.DataFrame, speed: pd.DataFrame, each: bool, in_full: bool, as_json: bool
+) -> bool:
+    """False if there was nothing to print."""
+    if as_json:
+        rows = [*formats.records(found.drop(columns="rank")), *formats.records(speed)]
+        text = formats.as_json(rows)
+    else:
+        text = printable(listing.changes_text(found, speed, each, in_full))
+    if text:
+        print(text)
+    return bool(text)

@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pandas as pd
 
 from matrix.history import derived
+from matrix.quiet import busy
 from suites import catalog
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation
@@ -28,7 +29,11 @@ def expectations(cases: Collection[Case]) -> dict[str, Expectation | None]:
 def _texts(revisions: list[str]) -> dict[str, str]:
     name = f"expectations-{catalog.digest()}"
     kept = derived.recall(name)
-    texts = {} if kept is None else dict(zip(kept["revision"], kept["text"], strict=True))
+    texts = (
+        {}
+        if kept is None
+        else dict(zip(kept["revision"].tolist(), kept["text"].tolist(), strict=True))
+    )
     lacking = set(revisions) - set(texts)
     # In the suite's order, where the cases that share an analysis lie together.
     wanted = [key for key in catalog.declarations() if key in lacking] if lacking else []
@@ -38,7 +43,7 @@ def _texts(revisions: list[str]) -> dict[str, str]:
         texts.update(zip(wanted, map(_worked_out, wanted), strict=True))
     else:
         logging.info("Working out the right answers to %s cases, once.", f"{len(wanted):,}")
-        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        with busy(), ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
             texts.update(zip(wanted, pool.map(_worked_out, wanted, chunksize=200), strict=True))
     derived.keep(name, pd.DataFrame({"revision": list(texts), "text": list(texts.values())}))
     return texts

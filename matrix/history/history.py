@@ -10,19 +10,23 @@ import pandas as pd
 from matrix.history import derived
 from matrix.history.changes import changes_in
 from matrix.history.expectations import expectations
+from matrix.history.speed import confirmed, ratios
 from matrix.history.verdicts import judged, placed
+from matrix.quiet import busy
+from matrix.store.schema import TABLES
 from matrix.store.store import Store
 from suites import catalog
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation
+from suites.workloads import workloads
 
 
 def fingerprint(store: Store) -> str:
     """Changes whenever the history would. Files never change, so their names and sizes suffice."""
-    files = [path for table in ("cases", "observations", "timings") for path in store.files(table)]
+    files = [path for table in TABLES for path in store.files(table)]
     found = hashlib.sha256(repr([(path.name, path.stat().st_size) for path in files]).encode())
     found.update(catalog.digest().encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         found.update(source.read_bytes())
     return found.hexdigest()[:16]
 
@@ -41,7 +45,8 @@ class History:
         stored = self._store.cases(**self._wanted)
         if all(case.own for case in stored.values()):
             return stored
-        return stored | {case.revision: case for case in catalog.cases() if case.revision in stored}
+        today = (*workloads(), *catalog.cases())
+        return stored | {case.revision: case for case in today if case.revision in stored}
 
     @cached_property
     def expected(self) -> dict[str, Expectation | None]:
@@ -63,6 +68,16 @@ class History:
     def timings(self) -> pd.DataFrame:
         return placed(self._read("timings").dropna(subset="seconds"))
 
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        return self._read("comparisons")
+
+    @cached_property
+    def speed_changes(self) -> pd.DataFrame:
+        return self._cached(
+            "speed", lambda: confirmed(ratios(self.comparisons, self.cases, by_age=True))
+        )
+
     def _read(self, table: str) -> pd.DataFrame:
         """Rows that arrived after their cases were read wait for the next History."""
         return self._store.read(table, revision=list(self.cases))
@@ -70,6 +85,7 @@ class History:
     def _cached(self, name: str, derive: Callable[[], pd.DataFrame]) -> pd.DataFrame:
         frame = derived.recall(f"{name}-{self._key}")
         if frame is None:
-            frame = derive()
+            with busy():
+                frame = derive()
             derived.keep(f"{name}-{self._key}", frame)
         return frame

@@ -94,3 +94,22 @@ def step(change: Any) -> str:
     before, after = change["before"], change["after"]
     when = f"In {after} (after {before})" if change["adjacent"] else f"Between {before} and {after}"
     return f"{when}, on {change['device']} ({change['hardware']})"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def pass_name(timed_pass: str) -> str:
+    return timed_pass.replace("_", " + ")
+
+
+def speed_sentence(case: Case, row: Any) -> str:
+    ratio = f"{row['ratio']:.2f}× the time ({row['low']:.2f} to {row['high']:.2f})"
+    return f"{subject(case)}, {pass_name(row['pass'])}: {ratio}"
+
+
+def pythons(row: Any) -> str:
+    """Python's own speed is part of a tiny tensor's time."""
+    before, after = row["python_before"], row["python_after"]
+    return "" if before == after else f" The Pythons differ too: {before} and {after}."

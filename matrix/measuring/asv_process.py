@@ -14,24 +14,16 @@ from pathlib import Path
 
 import psutil
 
-import suites.benchmarks
-from matrix.builds.interpreter import Interpreter, variables
-from matrix.measuring.hardware import Hardware, gpu_choice
+from matrix.builds.interpreter import Interpreter
+from matrix.measuring.hardware import Hardware
+from matrix.measuring.launching import build_variables, copy_benchmarks, copy_package
 from suites.benchmarks import plan
 
 CONFIGURATION = Path(__file__).with_name("asv.conf.json")
 RESULTS = "results/asv"  # where the configuration puts them
 LOG = "asv.log"
-THREADS = 1
 
 _ASV = (sys.executable, "-m", "asv")
-_SETTINGS = {
-    "OMP_NUM_THREADS": str(THREADS),
-    "MKL_NUM_THREADS": str(THREADS),
-    "OPENBLAS_NUM_THREADS": str(THREADS),
-    "NVIDIA_TF32_OVERRIDE": "0",
-    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi numbers them
-}
 
 
 @contextlib.contextmanager
@@ -47,7 +39,7 @@ def run_benchmarks(
     interpreter: Interpreter,
     hardware: Hardware,
     device: str,
-    tick: Callable[[], None],
+    tick: Callable[[], None] | None,
 ) -> bool:
     """Run the plan that lies in `folder`, calling `tick` meanwhile. True if all went well."""
     from matrix.measuring import asv_plugin
@@ -60,11 +52,11 @@ def run_benchmarks(
     (folder / asv_plugin.MACHINE_FILE).write_text(
         json.dumps({"version": 1, hardware.machine: machine})
     )
-    _copy(Path(suites.benchmarks.__file__).parent, folder / "suites/benchmarks")
+    copy_benchmarks(folder / "suites/benchmarks")
     launch = {
         "device": device,
         "executable": str(interpreter.executable),
-        "variables": _build_variables(folder, interpreter),
+        "variables": _with_runner(folder, interpreter),
     }
     command = [
         *_ASV,
@@ -86,10 +78,10 @@ def run_benchmarks(
             start_new_session=True,
         )
     try:
-        while process.poll() is None:
+        while tick and process.poll() is None:
             tick()
             time.sleep(0.05)
-        return bool(process.returncode == 0)
+        return bool(process.wait() == 0)
     finally:
         _end(process)
 
@@ -107,29 +99,15 @@ def _host_variables() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, path))}
 
 
-def _build_variables(folder: Path, interpreter: Interpreter) -> dict[str, str]:
+def _with_runner(folder: Path, interpreter: Interpreter) -> dict[str, str]:
     """asv-runner is lent to the build, so that the user's own environment needs no change."""
     lent = folder / "lent"
     runner = find_spec("asv_runner")
     assert runner and runner.origin
-    _copy(Path(runner.origin).parent, lent / "asv_runner")
+    copy_package(Path(runner.origin).parent, lent / "asv_runner")
     if interpreter.python.startswith("3.7."):  # the runner wants it only to look for plugins
         (lent / "importlib_metadata.py").write_text("def distributions():\n    return []\n")
-    given = variables(interpreter.managed)
-    path = [str(lent), *map(str, interpreter.extra_path), given.get("PYTHONPATH")]
-    joined = os.pathsep.join(filter(None, path))
-    return {
-        **given,
-        **_SETTINGS,
-        "CUDA_VISIBLE_DEVICES": gpu_choice(),
-        "PYTHONPATH": joined,
-        "ASV_PYTHONPATH": joined,  # without it, asv's script takes PYTHONPATH off the path again
-        plan.VARIABLE: str(folder),
-    }
-
-
-def _copy(package: Path, target: Path) -> None:
-    shutil.copytree(package, target, ignore=shutil.ignore_patterns("__pycache__"))
+    return {**build_variables(interpreter, lent), plan.VARIABLE: str(folder)}
 
 
 def _end(process: psutil.Popen) -> None:

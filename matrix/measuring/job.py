@@ -1,23 +1,26 @@
 """The work of `gradwatch run`: measure whatever the store lacks."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from matrix.builds import extras
-from matrix.builds.environments import Environments
 from matrix.builds.specs import Build
 from matrix.errors import Unavailable
+from matrix.history import wording
 from matrix.history.expectations import expectations
 from matrix.measuring import benchmarks
-from matrix.measuring.hardware import Hardware
 from matrix.measuring.measure import Bench, DeviceUnusable
+from matrix.measuring.site import Site
 from matrix.measuring.stored import Stored
-from matrix.store.store import Store
+from matrix.timing.confirming import against_baseline, confirm_suspects
 from suites.benchmarks.case import Case
 from suites.benchmarks.outcome import FAULT
 from suites.benchmarks.plan import Task
+
+_BATCH = 25_000  # cases in one asv run, which bounds the memory that a run takes
+_DIDNT_RUN = ("raised", "crashed", "timed-out", "unsupported")
 
 
 class Reporter(Protocol):
@@ -28,23 +31,23 @@ class Reporter(Protocol):
 
 @dataclass
 class Job:
-    store: Store
-    environments: Environments
-    hardware: Hardware
+    site: Site
     reporter: Reporter
     cases: Sequence[Case]
-    extras: Sequence[extras.Extra]
+    timed: Sequence[Case]
     devices: Sequence[str]
     cuda_required: bool
-    timing: bool
-    timeout: float
     failures: list[str] = field(default_factory=list)
 
-    def run(self, builds: Sequence[Build]) -> None:
-        self.store.add_cases(self.cases)
+    def run(self, builds: Sequence[Build], baseline: Build | None = None) -> None:
+        self.site.store.add_cases([*self.cases, *self.timed])
         for build in builds:
             try:
                 self._measure(build)
+                for device in self.devices if self.timed else ():
+                    if baseline is not None and baseline != build:
+                        against_baseline(self.site, baseline, build, self.timed, device)
+                    confirm_suspects(self.site, build, builds, self.timed, device)
             except Unavailable as error:
                 self.fail(f"torch {build} wasn't measured", error)
 
@@ -53,19 +56,18 @@ class Job:
         self.reporter.say(f"{summary}. {cause}")
 
     def _measure(self, build: Build) -> None:
-        held = [Stored(self.store, build, device, self.hardware) for device in self.devices]
+        site = self.site
+        held = [Stored(site.store, build, device, site.hardware) for device in self.devices]
         lacking = [stored for stored in held if self._unobserved(stored) or self._untimed(stored)]
         if not lacking:
             self.reporter.say(f"torch {build}: already stored")
             return
-        with (
-            self.environments.open(build, cuda="cuda" in self.devices) as plain,
-            extras.added(plain, self.extras, self.environments.index.url) as interpreter,
-        ):
+        with site.open(build) as interpreter:
             for stored in lacking:
-                bench = Bench(self.store, interpreter, self.hardware, stored.device, self.timeout)
+                bench = Bench(site, interpreter, stored.device)
                 try:
-                    self._observe(bench, stored)
+                    for batch in _batches(self.cases):
+                        self._observe(bench, stored, batch)
                     self._time(bench, stored)
                 except DeviceUnusable as error:
                     if self.cuda_required:
@@ -73,30 +75,26 @@ class Job:
                     else:
                         self.reporter.say(f"torch {build}: cuda not run. {error}")
 
-    def _unobserved(self, stored: Stored) -> list[Case]:
-        done = stored.statuses()
-        runnable = (case for case in self.cases if stored.device == "cuda" or not case.cuda_only)
+    def _unobserved(self, stored: Stored, cases: Sequence[Case] = ()) -> list[Case]:
+        done = stored.observed()
+        runnable = (c for c in cases or self.cases if stored.device == "cuda" or not c.cuda_only)
         return [case for case in runnable if case.revision not in done]
 
     def _untimed(self, stored: Stored) -> list[Case]:
-        if not self.timing:
-            return []
-        statuses, done = stored.statuses(), stored.timed()
-        ran = (case for case in self.cases if statuses.get(case.revision) == "ran")
-        return [case for case in ran if case.timed and case.revision not in done]
+        done = stored.timed() | stored.observed(status=_DIDNT_RUN) if self.timed else set()
+        return [case for case in self.timed if case.revision not in done]
 
-    def _observe(self, bench: Bench, stored: Stored) -> None:
-        cases = self._unobserved(stored)
+    def _observe(self, bench: Bench, stored: Stored, batch: Sequence[Case]) -> None:
+        cases = self._unobserved(stored, batch)
         if not cases:
             return
-        expected = expectations(self.cases)
+        expected = expectations(batch)
         neighbours = stored.neighbours({case.revision for case in cases})
         tasks = [Task(c, expected[c.revision], neighbours.get(c.revision, [])) for c in cases]
-        flags = benchmarks.flags(self.cases, stored.outcomes(), expected)
+        flags = benchmarks.flags(batch, stored.outcomes(list(expected)), expected)
         label = f"torch {stored.build} on {stored.device}"
-        with self.reporter.counting(
-            f"{label}: running {len(cases):,} cases", len(cases)
-        ) as advance:
+        count = wording.count(len(cases), "case")
+        with self.reporter.counting(f"{label}: running {count}", len(cases)) as advance:
             outcomes = bench.observe(tasks, flags, advance)
         for case in cases:
             if outcomes[case.revision].status == FAULT:
@@ -104,6 +102,24 @@ class Job:
                 self.fail(f"{label}: {case.name} ({case.dtype}) couldn't be run", cause)
 
     def _time(self, bench: Bench, stored: Stored) -> None:
-        if cases := self._untimed(stored):
-            self.reporter.say(f"torch {stored.build} on {stored.device}: timing {len(cases)} cases")
+        faulty = {case.revision for case in self._unobserved(stored)}
+        if cases := [case for case in self._untimed(stored) if case.revision not in faulty]:
+            count = wording.count(len(cases), "case")
+            self.reporter.say(f"torch {stored.build} on {stored.device}: timing {count}")
             bench.time(cases)
+
+
+def _batches(cases: Sequence[Case]) -> Iterator[list[Case]]:
+    """An operator's cases stay together, since one benchmark counts them."""
+    batch: list[Case] = []
+    for _, of_op in itertools.groupby(sorted(cases, key=_op), _op):
+        members = list(of_op)
+        if batch and len(batch) + len(members) > _BATCH:
+            yield batch
+            batch = []
+        batch += members
+    yield batch
+
+
+def _op(case: Case) -> str:
+    return case.op

@@ -4,16 +4,16 @@ import json
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from matrix.builds.interpreter import Interpreter
 from matrix.errors import Unavailable
 from matrix.measuring import asv_process, asv_results, benchmarks
-from matrix.measuring.hardware import Hardware
+from matrix.measuring.runs import describe
+from matrix.measuring.site import Site
+from matrix.quiet import alone, busy
 from matrix.store.rows import case_key, observation_row
 from matrix.store.schema import Run
-from matrix.store.store import Store
 from suites.benchmarks import plan
 from suites.benchmarks.case import Case
 from suites.benchmarks.outcome import FAULT, Outcome
@@ -27,18 +27,16 @@ class DeviceUnusable(Unavailable):
 
 @dataclass(frozen=True)
 class Bench:
-    store: Store
+    site: Site
     interpreter: Interpreter
-    hardware: Hardware
     device: str
-    timeout: float
 
     def observe(
         self, tasks: list[Task], flags: dict[str, Flag], progress: Callable[[int], None]
     ) -> dict[str, Outcome]:
         """Store what the cases did. Faults are returned with the rest, but aren't stored."""
-        with asv_process.private_folder() as folder:
-            plan.write(folder, Plan(self.device, self.timeout, flags, {}), tasks)
+        with busy(), asv_process.private_folder() as folder:
+            plan.write(folder, Plan(self.device, self.site.timeout, flags, {}), tasks)
             path = folder / plan.OUTCOMES
             path.touch()
             with path.open("rb") as growing:
@@ -50,16 +48,16 @@ class Bench:
             outcomes = {revision: Outcome(*fields) for revision, fields in lines}
             seen = [task.case for task in tasks if outcomes[task.case.revision].status != FAULT]
             rows = [observation_row(case, outcomes[case.revision]) for case in seen]
-            self.store.add("observations", self._run(details.get("cudnn_version")), rows)
+            self.site.store.add("observations", self._run(details.get("cudnn_version")), rows)
             self._keep_asv_results(folder)
         return outcomes
 
     def time(self, cases: Sequence[Case]) -> None:
         """A case that fails when it is repeated is stored without samples."""
         timed = benchmarks.timed(cases)
-        with asv_process.private_folder() as folder:
-            plan.write(folder, Plan(self.device, self.timeout, {}, timed), [])
-            self._asv(folder, lambda: None)
+        with alone(), asv_process.private_folder() as folder:
+            plan.write(folder, Plan(self.device, self.site.timeout, {}, timed), [])
+            self._asv(folder, None)
             found = asv_results.samples(folder / asv_process.RESULTS)
             if not found:
                 raise Unavailable(f"asv couldn't time the cases:\n{_end_of_log(folder)}")
@@ -71,38 +69,19 @@ class Bench:
                     seconds = statistics.median(samples) if samples else None
                     times = {"pass": timed_pass, "seconds": seconds, "samples": samples}
                     rows.append(case_key(case) | times)
-            self.store.add("timings", self._run(None), rows)
+            self.site.store.add("timings", self._run(None), rows)
             self._keep_asv_results(folder)
 
-    def _asv(self, folder: Path, tick: Callable[[], None]) -> bool:
+    def _asv(self, folder: Path, tick: Callable[[], None] | None) -> bool:
         return asv_process.run_benchmarks(
-            folder, self.interpreter, self.hardware, self.device, tick
+            folder, self.interpreter, self.site.hardware, self.device, tick
         )
 
     def _keep_asv_results(self, folder: Path) -> None:
-        asv_results.merge(folder / asv_process.RESULTS, self.store.folder / "asv")
+        asv_results.merge(folder / asv_process.RESULTS, self.site.store.folder / "asv")
 
     def _run(self, cudnn_version: object) -> Run:
-        torch, hardware, on_gpu = self.interpreter, self.hardware, self.device == "cuda"
-        return Run(
-            version=torch.version,
-            build=torch.build,
-            commit=torch.commit,
-            source="index" if torch.managed else "interpreter",
-            previous=torch.previous,
-            python=torch.python,
-            packages=torch.extra_packages,
-            device=self.device,
-            hardware=hardware.kind(self.device),
-            machine=hardware.machine,
-            cpu=hardware.cpu,
-            gpu=hardware.gpu if on_gpu else None,
-            driver=hardware.driver if on_gpu else None,
-            cudnn_version=str(cudnn_version) if cudnn_version else None,
-            threads=asv_process.THREADS,
-            tf32=False,
-            date=datetime.now(UTC),
-        )
+        return describe(self.interpreter, self.site.hardware, self.device, cudnn_version)
 
 
 def _device_details(folder: Path) -> dict[str, object]:

@@ -21,12 +21,12 @@ class Stored:
     device: str
     hardware: Hardware
 
-    def statuses(self) -> dict[str, str]:
-        found = self.store.read("observations", ["revision", "status"], **self._this_build)
-        return dict(zip(found["revision"], found["status"], strict=True))
+    def observed(self, **wanted: Collection[str]) -> set[str]:
+        found = self.store.read("observations", ["revision"], **self._this_build, **wanted)
+        return set(found["revision"].tolist())
 
-    def outcomes(self) -> dict[str, Outcome]:
-        return _by_revision(self.store.read("observations", **self._this_build))
+    def outcomes(self, revisions: Collection[str]) -> dict[str, Outcome]:
+        return _by_revision(self.store.read("observations", revision=revisions, **self._this_build))
 
     def timed(self) -> set[str]:
         machine = [self.hardware.machine]
@@ -36,9 +36,10 @@ class Stored:
     def neighbours(self, revisions: Collection[str]) -> dict[str, list[Outcome]]:
         """For each case, what the nearest measured build on either side did."""
         own = Version(self.build.version) if isinstance(self.build, Interpreter) else self.build
-        found = self.store.read("observations", ["revision", "version"], **self._this_series)
-        found = found[found["revision"].isin(revisions)]
-        versions = sorted(set(found["version"]), key=Version)
+        found = self.store.read(
+            "observations", ["revision", "version"], revision=revisions, **self._this_series
+        )
+        versions = sorted(found["version"].unique(), key=Version)
         earlier = [version for version in versions if Version(version) <= own]
         neighbours: dict[str, list[Outcome]] = {}
         for side in (earlier[::-1], versions[len(earlier) :]):
@@ -46,8 +47,10 @@ class Stored:
             for version in side:
                 if lacking.isdisjoint(found.loc[found["version"] == version, "revision"]):
                     continue
-                rows = self.store.read("observations", version=[version], **self._this_series)
-                for revision, outcome in _by_revision(rows[rows["revision"].isin(lacking)]).items():
+                rows = self.store.read(
+                    "observations", version=[version], revision=lacking, **self._this_series
+                )
+                for revision, outcome in _by_revision(rows).items():
                     neighbours.setdefault(revision, []).append(outcome)
                     lacking.remove(revision)
         return neighbours

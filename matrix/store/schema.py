@@ -38,6 +38,8 @@ class Run:
 
 _RUN_TYPES = {"threads": pa.int32(), "tf32": pa.bool_(), "date": _DATE}
 _RUN = {name: _RUN_TYPES.get(name, _TEXT) for name in Run.__annotations__}
+# A comparison describes its baseline build in these columns, and the other in those of a run.
+BASE = {name: f"base_{name}" for name in ("version", "build", "commit", "previous", "python")}
 _CASE = dict.fromkeys(("revision", "case", "op", "dtype"), _TEXT)
 
 _COLUMNS = {
@@ -65,6 +67,13 @@ _COLUMNS = {
         **_RUN,
     },
     "timings": {**_CASE, "pass": _TEXT, "seconds": pa.float64(), "samples": _NUMBERS, **_RUN},
+    "comparisons": {
+        **_CASE,
+        "pass": _TEXT,
+        **dict.fromkeys(("base_samples", "samples"), pa.list_(_NUMBERS)),
+        **dict.fromkeys(BASE.values(), _TEXT),
+        **_RUN,
+    },
 }
 
 TABLES = {

@@ -50,14 +50,17 @@ class Store:
         rows = self._table("cases", None, wanted).to_pylist()
         return {row["revision"]: case_from(row) for row in rows}
 
-    def add_cases(self, cases: Iterable[Case]) -> None:
-        stored = Store(self.folder).cases()
+    def add_cases(self, cases: Collection[Case]) -> None:
+        own = Store(self.folder)
+        stored = set(own.read("cases", ["revision"])["revision"].tolist())
+        # A user's case is stored again when its expectation changes. repr makes NaN equal NaN.
+        edited = own.cases(revision=[case.revision for case in cases if case.own])
         now = datetime.now(UTC)
         rows = [
             {**case_row(case), "date": now}
             for case in cases
             if case.revision not in stored
-            or (case.own and repr(case) != repr(stored[case.revision]))  # NaN != NaN
+            or (case.own and repr(case) != repr(edited[case.revision]))
         ]
         self._write("cases", "cases", rows)
 
@@ -78,11 +81,13 @@ class Store:
     ) -> Any:
         layout = schema.TABLES[table]
         names = list(dict.fromkeys([*(columns or layout.names), "date"]))
-        filters = [(name, "in", pa.array(values, pa.string())) for name, values in wanted.items()]
+        filters = [
+            (name, "in", pa.array(list(values), pa.string())) for name, values in wanted.items()
+        ]
         parts = [
             pq.read_table(path, columns=names, filters=filters or None, schema=layout)
             for path in self.files(table)
-            if _is_readable(path)
+            if all(wanted.values()) and _is_readable(path)
         ]
         return pa.concat_tables([layout.empty_table().select(names), *parts]).sort_by("date")
 

@@ -10,12 +10,13 @@ from .case import Case
 from .program import IMPORTS, program
 
 PASSES = ("forward", "forward_backward")
+_SLICE = 0.003  # seconds
 
 
 class Stopwatch:
-    """Runs one pass of a case in slices of about `seconds`, each of `calls` calls."""
+    """Runs one pass of a case in slices of about 3 ms, each of `calls` calls."""
 
-    def __init__(self, case: Case, device: str, timed_pass: str, seconds: float) -> None:
+    def __init__(self, case: Case, device: str, timed_pass: str) -> None:
         stages = program(case, device)
         scope: dict[str, Any] = {"__name__": "__case__"}
         for source in (IMPORTS, *stages):
@@ -27,7 +28,7 @@ class Stopwatch:
         self._timer = timeit.Timer(source, globals=scope)
         self.calls = 1
         for _ in range(3):  # each estimate is also a warm-up for the next
-            self.calls = max(1, round(seconds / self.seconds_per_call()))
+            self.calls = max(1, round(_SLICE / self.seconds_per_call()))
 
     def run_slice(self) -> None:
         self._timer.timeit(self.calls)

@@ -11,7 +11,6 @@ from .stopwatch import PASSES, Stopwatch
 from .workers import import_torch
 
 _PLAN = read_plan()
-_SLICE = 0.003  # seconds
 
 if _PLAN.timed and "run_server" in sys.argv:
     import_torch()  # in asv's fork server, once; discovery has no need of it
@@ -30,7 +29,7 @@ class _Timed:
     _stopwatch: Stopwatch | None = None
 
     def setup(self, timed_pass: str) -> None:
-        self._stopwatch = self._stopwatch or Stopwatch(self.case, _PLAN.device, timed_pass, _SLICE)
+        self._stopwatch = self._stopwatch or Stopwatch(self.case, _PLAN.device, timed_pass)
 
     def timer(self) -> float:
         assert self._stopwatch

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import multiprocessing
 import os
 import resource
@@ -21,7 +22,7 @@ from .case import Case
 from .observe import observe
 from .outcome import FAULT, Outcome
 
-_START_TIMEOUT = 300  # seconds for a worker to get ready, which CUDA can make slow
+START_TIMEOUT = 300  # seconds for a worker to get ready, which CUDA can make slow
 _M_PERTURB = -6
 # glibc fills fresh memory with the complement of this byte: one for each attempt, so that a result
 # read from uninitialised memory differs between attempts.
@@ -37,6 +38,12 @@ def import_torch() -> None:
     for lazy in ("torch.fx.experimental.symbolic_shapes", "torch._decomp.decompositions_for_jvp"):
         with contextlib.suppress(Exception):  # then the case that needs it will say why
             __import__(lazy)
+    gc.freeze()  # or each fork would copy all of torch's objects at its first collection
+
+
+def group_of(case: Case) -> str:
+    """Cases with the same key may share a process."""
+    return case.revision if case.own else case.setup
 
 
 def observe_all(
@@ -44,7 +51,7 @@ def observe_all(
 ) -> Iterator[tuple[Case, Outcome]]:
     groups: dict[str, list[Case]] = {}
     for case in cases:
-        groups.setdefault(case.revision if case.own else case.setup, []).append(case)
+        groups.setdefault(group_of(case), []).append(case)
     for group in groups.values():
         done = 0
         while done < len(group):
@@ -78,8 +85,8 @@ def _one_worker(
     cases before it, and so it starts the next worker.
     """
     with forked(_work, cases, device, attempt) as (process, receiver):
-        if not receiver.poll(_START_TIMEOUT):
-            raise TimeoutError(f"a worker wasn't ready after {_START_TIMEOUT} s")
+        if not receiver.poll(START_TIMEOUT):
+            raise TimeoutError(f"a worker wasn't ready after {START_TIMEOUT} s")
         receiver.recv()
         for position in range(len(cases)):
             try:

@@ -1,0 +1,31 @@
+"""Where and how a command measures: what `run` and `time` have in common."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from matrix.builds import extras
+from matrix.builds.environments import Environments
+from matrix.builds.interpreter import Interpreter
+from matrix.builds.specs import Build
+from matrix.measuring.hardware import Hardware
+from matrix.store.store import Store
+
+
+@dataclass(frozen=True)
+class Site:
+    store: Store
+    environments: Environments
+    hardware: Hardware
+    packages: Sequence[extras.Extra]
+    cuda: bool  # releases are installed with CUDA
+    timeout: float  # seconds for one case
+    say: Callable[[str], None]
+
+    @contextlib.contextmanager
+    def open(self, build: Build) -> Iterator[Interpreter]:
+        with (
+            self.environments.open(build, self.cuda) as plain,
+            extras.added(plain, self.packages, self.environments.index.url) as interpreter,
+        ):
+            yield interpreter

@@ -1,0 +1,102 @@
+"""How often timing cries wolf, and how often it finds a slowdown. docs/timing.md has results.
+
+Usage: .venv/bin/python scripts/benchmark_timing.py PYTHON_WITH_TORCH
+"""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from matrix.builds.environments import Environments
+from matrix.builds.index import Index
+from matrix.builds.interpreter import Interpreter, probe
+from matrix.measuring.hardware import this_machine
+from matrix.measuring.measure import Bench
+from matrix.measuring.site import Site
+from matrix.store.store import Store
+from matrix.timing.estimate import Estimate, estimate
+from matrix.timing.paired import measure_paired
+from suites.benchmarks.case import Case
+from suites.benchmarks.stopwatch import PASSES
+from suites.workloads import workloads
+
+# Python imports this at start-up. Every timed loop then keeps the processor for a fifth longer.
+SLOWDOWN = """
+import time, timeit
+plain = timeit.Timer.timeit
+def slowed(self, number):
+    start = time.perf_counter()
+    end = start + 1.2 * plain(self, number)
+    while time.perf_counter() < end:
+        pass
+timeit.Timer.timeit = slowed
+"""
+
+# Bursts of copying, which contend for the cache and for memory as a real neighbour does.
+LOAD = """
+import random, time
+block = bytearray(50_000_000)
+while True:
+    for _ in range(random.randrange(5, 100)):
+        bytes(block)
+    time.sleep(random.random() / 20)
+"""
+
+
+@contextlib.contextmanager
+def other_core(busy: bool) -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", LOAD if busy else ""]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def paired(first: Interpreter, second: Interpreter, cases: list[Case]) -> list[Estimate]:
+    passes = [(case, timed_pass) for case in cases for timed_pass in PASSES]
+    found = measure_paired((first, second), passes, "cpu", 20, lambda _: None)
+    return [estimate(each.first, each.second) for each in found if each.first]
+
+
+def asv_alarms(build: Interpreter, cases: list[Case], folder: Path) -> tuple[int, int]:
+    """The same build under two names, compared by asv with its default settings."""
+    site = Site(
+        Store(folder), Environments(Index(), 0, print), this_machine(), [], False, 20, print
+    )
+    names = [f"{build.version}+{copy}" for copy in "ab"]
+    for name in names:
+        Bench(site, replace(build, build=name), "cpu").time(cases)
+    command = [sys.executable, "-m", "matrix.cli.main", "asv", "compare", *names]
+    table = subprocess.check_output([*command, f"--results={folder}"], text=True)
+    marks = [line.split("|")[1].strip() for line in table.splitlines() if "time_call" in line]
+    return sum(mark in ("+", "-") for mark in marks), len(marks)
+
+
+def benchmark(build: Interpreter, folder: Path) -> None:
+    (folder / "sitecustomize.py").write_text(SLOWDOWN)
+    slowed = replace(build, extra_path=(folder,))
+    every = workloads()
+    for busy in (False, True):
+        # Each half has both sizes and both kinds of input, and the two together have every workload.
+        cases = [case for at, case in enumerate(every) if (at + at // 2 + at // 4) % 2 == busy]
+        with other_core(busy):
+            same, slower = paired(build, build, cases), paired(build, slowed, cases)
+            alarms, compared = asv_alarms(build, cases, folder / f"busy-{busy}")
+        false_alarms = sum(each.significant for each in same)
+        covered = sum(each.low <= 1 <= each.high for each in same)
+        found = sum(each.significant and each.ratio > 1 for each in slower)
+        print(f"other core {'busy' if busy else 'idle'}")
+        print(f"  false alarms: {false_alarms} of {len(same)}; asv compare: {alarms} of {compared}")
+        print(f"  intervals that hold the true ratio of 1: {covered} of {len(same)}")
+        print(f"  20% slowdown found: {found} of {len(slower)}", flush=True)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as name:
+        benchmark(probe(Path(sys.argv[1])), Path(name))
