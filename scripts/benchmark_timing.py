@@ -81,7 +81,7 @@ def benchmark(build: Interpreter, folder: Path) -> None:
     slowed = replace(build, extra_path=(folder,))
     every = workloads()
     for busy in (False, True):
-        # Each half has both sizes and both kinds of input, and the two together have every workload.
+        # Each half has both sizes and both kinds of input. Together they have every workload.
         cases = [case for at, case in enumerate(every) if (at + at // 2 + at // 4) % 2 == busy]
         with other_core(busy):
             same, slower = paired(build, build, cases), paired(build, slowed, cases)

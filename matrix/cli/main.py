@@ -1,5 +1,6 @@
 """The `gradwatch` command."""
 
+import gc
 import logging
 import signal
 import sys
@@ -33,6 +34,7 @@ gradwatch.command(context_settings={"allow_extra_args": True, "ignore_unknown_op
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # a suite is a million small objects, and none of them garbage
     terminal = Terminal()
     logging.basicConfig(level=logging.INFO, handlers=[terminal])
     for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that children end too

@@ -31,9 +31,7 @@ def confirm_suspects(
         if all(site.environments.has(each, site.cuda) for each in (base, other)):
             compare(site, base, other, passes, device)
         else:
-            site.say(
-                f"Some times differ from {base} to {other}. `gradwatch time` can confirm that."
-            )
+            site.say(f"Some times differ. To confirm that: gradwatch time {base} {other}")
 
 
 def against_baseline(

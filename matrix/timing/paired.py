@@ -17,7 +17,7 @@ _SLICES = 10  # for each build in each round
 
 @dataclass
 class Samples:
-    """Seconds for one call, by round and slice. Without any, the case failed on one of the builds."""
+    """Seconds for one call, by round and slice. There are none if the case failed on a build."""
 
     case: Case
     timed_pass: str

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import re
+from types import CodeType
 from typing import Any
 
 from .case import Case
@@ -34,13 +36,13 @@ class CaseFault(Exception):
 
 def observe(case: Case, device: str) -> Outcome:
     scope: dict[str, Any] = {"__name__": "__case__"}
-    exec(IMPORTS, scope)
+    exec(_compiled(IMPORTS), scope)
     torch = scope["torch"]
     seen = Outcome("ran")
     stage = "setup"
     try:
         for stage, source in program(case, device)._asdict().items():
-            exec(source, scope)
+            exec(_compiled(source), scope)
             if stage == "setup" and device == "cuda":
                 seen = seen._replace(cudnn=bool(torch.backends.cudnn.enabled))
             if stage == "forward":
@@ -56,6 +58,11 @@ def observe(case: Case, device: str) -> Outcome:
         return seen._replace(
             status=_status(case, stage, error, message), stage=stage, error=message
         )
+
+
+@functools.lru_cache(maxsize=4096)  # most stages recur, and compiling costs as much as running
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<case>", "exec", dont_inherit=True)
 
 
 def _status(case: Case, stage: str, error: BaseException, message: str) -> str:

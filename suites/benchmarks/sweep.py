@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from multiprocessing.connection import Connection
 
@@ -18,46 +19,46 @@ def sweep(device: str, timeout: float) -> dict[str, int]:
     asv keeps only a number for a benchmark, so outcomes go to a file of their own. A later line
     for a case replaces the earlier one.
     """
-    import_torch()
-    _describe(device)
+    gc.disable()  # nothing that is loaded here becomes garbage
     tasks = {task.case.revision: task for task in plan.read_tasks()}
+    import_torch()
+    gc.enable()
+    _describe(device)
     outcomes: dict[str, Outcome] = {}
-    with plan.path(plan.OUTCOMES).open("w", buffering=1) as log:
-        for case, outcome in observe_all([task.case for task in tasks.values()], device, timeout):
-            outcomes[case.revision] = outcome
-            print(json.dumps([case.revision, outcome]), file=log)
-        suspects = [task.case for key, task in tasks.items() if _is_suspect(task, outcomes[key])]
-        for attempt in range(1, ATTEMPTS):
-            suspects.reverse()  # so that other cases come before each one
-            for case, again in observe_all(suspects, device, timeout, attempt):
-                outcome = _combined(tasks[case.revision], outcomes[case.revision], again)
-                outcomes[case.revision] = outcome
-                print(json.dumps([case.revision, outcome]), file=log)
-            suspects = [case for case in suspects if outcomes[case.revision].status != "timed-out"]
+    verdicts: dict[str, str | None] = {}
+    cases = [task.case for task in tasks.values()]
+    with plan.path(plan.OUTCOMES).open("w") as log:
+        for attempt in range(ATTEMPTS):
+            again = []
+            for case, outcome in observe_all(cases, device, timeout, attempt):
+                key, task = case.revision, tasks[case.revision]
+                outcomes[key] = _combined(task, outcomes[key], outcome) if attempt else outcome
+                verdicts[key] = judge(task.expected, outcomes[key]).verdict
+                print(json.dumps([key, outcomes[key]]), file=log, flush=case.own)
+                if outcomes[key].runs < _runs_needed(task, outcomes[key], verdicts[key]):
+                    again.append(case)
+            cases = again[::-1]  # so that other cases come before each one
     wrong: dict[str, int] = {}
-    for key, task in tasks.items():
-        verdict = judge(task.expected, outcomes[key]).verdict
+    for key, verdict in verdicts.items():
         if verdict:
-            wrong[task.case.op] = wrong.get(task.case.op, 0) + (verdict == "wrong")
+            wrong[tasks[key].case.op] = wrong.get(tasks[key].case.op, 0) + (verdict == "wrong")
     return wrong
 
 
-def _is_suspect(task: Task, outcome: Outcome) -> bool:
-    if outcome.status in ("unsupported", FAULT):
-        return False
-    verdict = judge(task.expected, outcome).verdict
-    if verdict == "wrong":
-        return True
-    if task.neighbours:
-        return any(differ(outcome, n, task.expected, task.case.dtype) for n in task.neighbours)
-    # The next build will be compared with this one, perhaps after this one is gone.
-    return verdict != "ok"
+def _runs_needed(task: Task, outcome: Outcome, verdict: str | None) -> int:
+    if outcome.status in ("unsupported", "unstable", FAULT):
+        return 1
+    differs = any(differ(outcome, n, task.expected, task.case.dtype) for n in task.neighbours)
+    if verdict == "wrong" or differs:
+        return 2 if outcome.status == "timed-out" else ATTEMPTS
+    # With no neighbour and no right answer to vouch for it, it could later pass for a change.
+    return 1 if task.neighbours or verdict == "ok" else 2
 
 
 def _combined(task: Task, first: Outcome, again: Outcome) -> Outcome:
     if again.status == FAULT:
         return again
-    if first.status != FAULT and differ(first, again, task.expected, task.case.dtype):
+    if differ(first, again, task.expected, task.case.dtype):
         first = first._replace(status="unstable")
     return first._replace(runs=first.runs + 1)
 
