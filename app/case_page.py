@@ -8,6 +8,7 @@ import streamlit as st
 from app import markup, source
 from app.choice import choose
 from app.markup import Html, tag
+from app.speed_page import show_times
 from matrix.history import wording
 from matrix.history.history import History
 from matrix.store.rows import outcomes_in
@@ -15,7 +16,6 @@ from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation
 from suites.benchmarks.outcome import Outcome
 from suites.benchmarks.program import literal, reproducer
-from suites.benchmarks.stopwatch import PASSES
 
 _SHOWN = 64  # values in one cell
 
@@ -59,7 +59,7 @@ def _revision(history: History, case: Case, rows: pd.DataFrame) -> None:
         st.caption(
             "CUDA: not run. On a machine with an NVIDIA GPU, `gradwatch run` measures it too."
         )
-    _times(history.timings[history.timings["revision"] == case.revision])
+    show_times(history.timings[history.timings["revision"] == case.revision])
     st.markdown("#### Reproducer")
     st.code(reproducer(case, min(rows["device"])), language="python", wrap_lines=True)
 
@@ -108,23 +108,3 @@ def _values(case: Case, expected: Expectation | None, series: pd.DataFrame) -> H
 def _exact(case: Case, values: Any) -> str:
     digits = 17 if case.dtype in ("float64", "complex128") else 9
     return wording.listed(values, digits, _SHOWN)
-
-
-def _times(timings: pd.DataFrame) -> None:
-    if timings.empty:
-        st.caption("Times: not run.")
-    for (device, _), rows in timings.groupby(["device", "machine"]):
-        medians = {(row["label"], row["pass"]): row["seconds"] for row in rows.to_dict("records")}
-        pythons = dict(zip(rows["label"], rows["python"], strict=True))
-        lines = [
-            [label, *(wording.duration(medians.get((label, each))) for each in PASSES), python]
-            for label, python in pythons.items()
-        ]
-        model = rows["gpu" if device == "cuda" else "cpu"].iloc[0]
-        markup.show(
-            tag("h4", f"Times on {device} ({model})"),
-            markup.table(["Version", "Forward", "Forward and backward", "Python"], lines),
-        )
-        st.caption(
-            "Medians, measured at different moments. A difference here is not yet a finding."
-        )

@@ -10,6 +10,7 @@ from app.choice import choose
 from app.markup import Html, tag
 from matrix.history import wording
 from matrix.history.changes import STEP, findings
+from matrix.history.speed import leading
 
 _ALL = "all operators"
 
@@ -18,12 +19,17 @@ def show() -> None:
     history = source.history()
     st.title("What changed in PyTorch's gradients")
     markup.show(_measured(history.observations))
-    changes = history.changes
-    if changes.empty:
+    changes, speed = history.changes, history.speed_changes
+    if changes.empty and speed.empty:
         st.write("No case differs between two measured builds. The grid shows what each one did.")
         return
     with st.columns(3)[0]:
-        op = choose("Operator", "op", [_ALL, *sorted(set(changes["op"]))])
+        op = choose("Operator", "op", [_ALL, *sorted({*changes["op"], *speed["op"]})])
+    _behaviour(changes, op)
+    _speed(speed, op)
+
+
+def _behaviour(changes: pd.DataFrame, op: str) -> None:
     listed = findings(changes) if op == _ALL else changes[changes["op"] == op]
     asked = listed[listed["founding"] & listed["kind"].isin(["fixed", "broke"])]
     if op == _ALL and not asked.empty:
@@ -37,6 +43,24 @@ def show() -> None:
         if not added.empty:
             with st.expander(f"Operators with cases that now run: {len(added)}"):
                 markup.show(_table(added))
+
+
+def _speed(changes: pd.DataFrame, op: str) -> None:
+    chosen = changes if op == _ALL else changes[changes["op"] == op]
+    for _, rows in chosen.groupby([*STEP, "machine"], sort=False):
+        lines = [
+            [
+                markup.badge(row["kind"]),
+                markup.link(row["sentence"], "speed", op=row["op"]),
+                row.get("cases", row["case"]),
+            ]
+            for row in (leading(rows) if op == _ALL else rows).to_dict("records")
+        ]
+        markup.show(
+            tag("h3", f"Speed. {wording.step(rows.iloc[0])}"),
+            tag("p", markup.faint(f"Confirmed in pairs.{wording.pythons(rows.iloc[0])}")),
+            markup.table(["Kind", "Change", "Cases"], lines),
+        )
 
 
 def _measured(observations: pd.DataFrame) -> Html:

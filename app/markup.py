@@ -33,6 +33,8 @@ _STATES = {
     "changed": ("↔", "warn"),
     "added": ("+", "plain"),
     "removed": ("−", "warn"),
+    "slower": ("▲", "bad"),
+    "faster": ("▼", "good"),
     "unstable": ("~", "warn"),
 }
 
@@ -60,8 +62,12 @@ def badge(state: str) -> Html:
     return tag("span", f"{sign} {state}".strip(), class_=f"gw-badge gw-{tone}")
 
 
+def link(text: str, page: str, **parameters: str) -> Html:
+    return tag("a", text, href=f"{page}?{urlencode(parameters)}")
+
+
 def case_link(name: str, dtype: str, text: str = "") -> Html:
-    return tag("a", text or name, href=f"case?{urlencode({'case': name, 'dtype': dtype})}")
+    return link(text or name, "case", case=name, dtype=dtype)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:

@@ -20,5 +20,5 @@ def _store() -> Store:
 @st.cache_resource(max_entries=1, show_spinner="Judging the results. This is done once.")
 def _history(fingerprint: str) -> History:
     found = History(_store())
-    _ = found.observations, found.changes
+    _ = found.observations, found.changes, found.speed_changes
     return found

@@ -40,7 +40,10 @@ def confirmed(found: pd.DataFrame) -> pd.DataFrame:
     claims = found[found["significant"] & (found["before"] != found["after"])]
     narrowest = []
     for _, rows in claims.groupby([*_SAME_QUESTION, "kind"]):
-        spans = {at: (_order(row["before"]), _order(row["after"])) for at, row in rows.iterrows()}
+        spans = {
+            at: (build_order(row["before"]), build_order(row["after"]))
+            for at, row in rows.iterrows()
+        }
         narrowest += [
             at
             for at, (start, end) in spans.items()
@@ -49,7 +52,7 @@ def confirmed(found: pd.DataFrame) -> pd.DataFrame:
             )
         ]
     listed = claims[claims.index.isin(narrowest)]
-    return listed.sort_values("after", key=lambda labels: labels.map(_order), kind="stable")
+    return listed.sort_values("after", key=lambda labels: labels.map(build_order), kind="stable")
 
 
 def leading(changes: pd.DataFrame) -> pd.DataFrame:
@@ -60,7 +63,7 @@ def leading(changes: pd.DataFrame) -> pd.DataFrame:
     return by_size.assign(cases=counts).drop_duplicates(["op", "kind"])
 
 
-def _order(label: str) -> Version:
+def build_order(label: str) -> Version:
     return Version(label.split()[0])
 
 

@@ -37,9 +37,7 @@ def listed(values: Sequence[float], digits: int, most: int) -> str:
     return f"[{', '.join(texts[:most] + ['…'] * (len(texts) > most))}]"
 
 
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "failed"
+def duration(seconds: float) -> str:
     return f"{seconds * 1e6:,.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:,.2f} ms"
 
 

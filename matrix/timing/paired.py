@@ -55,7 +55,8 @@ def measure_paired(
 
 def _add_round(samples: Samples, first: Partner, second: Partner) -> None:
     times: dict[Partner, list[float]] = {first: [], second: []}
-    order = [first, second, second, first] * (_SLICES // 2)  # neither always goes first
+    # Strictly in turn: a slice that follows its own build's finds warm caches, and is faster.
+    order = [first, second][:: -1 if len(samples.first) % 2 else 1] * _SLICES
     if all(partner.prepare(samples.case, samples.timed_pass) for partner in times):
         for partner in order:
             seconds = partner.run_slice()

@@ -35,6 +35,8 @@ class Stopwatch:
         self._wait()
 
     def seconds_per_call(self) -> float:
+        self._timer.timeit(1)  # brings the tensors back into the processor's caches
+        self._wait()
         start = time.perf_counter()
         self.run_slice()
         return (time.perf_counter() - start) / self.calls

@@ -51,7 +51,7 @@ def test_from_the_changes_to_a_case_and_the_grid(page, founding_store):
         rows = page.get_by_role("row")
         expect(rows.filter(has_text="1.6.0").first).to_contain_text("x: [NaN, NaN, NaN, NaN, NaN]")
         expect(rows.filter(has_text="1.7.0").first).to_contain_text("x: [0, 0, 0, 0, 0]")
-        expect(rows.filter(has_text="1.7.0").nth(1)).to_contain_text("µs")
+        expect(rows.filter(has_text="forward + backward")).to_contain_text("µs")
         expect(page.get_by_text("CUDA: not run")).to_be_visible()
         expect(page.get_by_text("result = x.std()")).to_be_visible()
 
@@ -61,6 +61,10 @@ def test_from_the_changes_to_a_case_and_the_grid(page, founding_store):
         page.get_by_role("combobox").nth(1).click()
         page.get_by_role("option", name="float64").click()
         expect(page).to_have_url(f"{url}/grid?op=max&dtype=float64")
+
+        page.goto(f"{url}/speed?op=std")
+        expect(page.get_by_text("Time over the baseline 1.6.0, on cpu")).to_be_visible()
+        expect(page.get_by_role("row").filter(has_text="std-large-boundary").last).to_be_visible()
 
         page.goto(f"{url}/case?case=gone")
         expect(page.get_by_text("No measured case is called gone")).to_be_visible()

@@ -4,12 +4,14 @@ from datetime import UTC, datetime
 from math import nan
 
 import pytest
+from packaging.version import Version
 from product import built_in
 
 from matrix.history.changes import findings
+from matrix.history.diff import diff
 from matrix.history.history import History
-from matrix.store.rows import observation_row
-from matrix.store.schema import Run
+from matrix.store.rows import case_key, observation_row
+from matrix.store.schema import BASE, Run
 from matrix.store.store import Store
 from suites.benchmarks.outcome import Outcome
 
@@ -18,12 +20,17 @@ def ran(*grad, output=(3.0,)):
     return Outcome("ran", shape=[], output=output, grad={"x": grad})
 
 
-def add(store, version, outcome, name="max-ties", **details):
+def run_of(version, **details):
     run = dict.fromkeys(Run.__annotations__, "")
     run |= {"version": version, "build": version, "device": "cpu", "threads": 1, "tf32": False}
+    return Run(**run | {"date": datetime.now(UTC)} | details)
+
+
+def add(store, version, outcome, name="max-ties", **details):
     store.add_cases([built_in(name)])
-    run = Run(**run | {"date": datetime.now(UTC)} | details)
-    store.add("observations", run, [observation_row(built_in(name), outcome)])
+    store.add(
+        "observations", run_of(version, **details), [observation_row(built_in(name), outcome)]
+    )
 
 
 def steps(store):
@@ -92,3 +99,37 @@ def test_a_scalar_tail_that_differs_is_flagged(store):
     add(store, "1.0.0", ran(*[1] * 32, *[1.5] * 3, output=[3] * 35), "hardswish-knee-long")
     (row,) = History(store).observations.to_dict("records")
     assert (row["verdict"], list(row["flags"])) == ("ok", ["position-dependent"])
+
+
+def test_diff_across_kinds_of_hardware_answers_with_a_warning(store):
+    add(store, "1.0.0", ran(1, 1, 0), hardware="avx2")
+    add(store, "1.1.0", ran(1, 0, 0), hardware="avx512")
+    found = diff(History(store), Version("1.0.0"), Version("1.1.0"))
+    assert list(found.changes["kind"]) == ["fixed"]
+    assert "hardware differs (avx2, then avx512)" in found.warnings[0]
+
+
+def add_pair(store, base, version, ratio, machine="a"):
+    case = built_in("std-constant")
+    store.add_cases([case])
+    rounds = [[1e-3 * (1 + at / 100)] * 4 for at in range(5)]
+    row = case_key(case) | dict.fromkeys(BASE.values(), base) | {"pass": "forward"}
+    row |= {"base_samples": rounds, "samples": [[t * ratio for t in times] for times in rounds]}
+    store.add("comparisons", run_of(version, machine=machine), [row])
+
+
+def test_a_change_of_speed_is_listed_once_for_the_narrowest_pair(store):
+    add_pair(store, "1.0.0", "1.1.0", 1.01)
+    add_pair(store, "1.2.0", "1.0.0", 0.5)  # asked for the other way round
+    add_pair(store, "1.0.0", "1.3.0", 2)
+    add_pair(store, "1.3.0", "1.3.0", 2)
+    add_pair(store, "1.0.0", "1.4.0", 0.5)
+    add_pair(store, "1.0.0", "1.3.0", 2, machine="b")
+    listed = History(store).speed_changes[["machine", "before", "after", "kind"]]
+    assert sorted(listed.itertuples(False, None)) == [
+        ("a", "1.0.0", "1.2.0", "slower"),
+        ("a", "1.0.0", "1.4.0", "faster"),
+        ("b", "1.0.0", "1.3.0", "slower"),
+    ]
+    back = diff(History(store), Version("1.4.0"), Version("1.0.0")).speed_changes
+    assert list(back["ratio"]) == [pytest.approx(2)]

@@ -22,8 +22,8 @@ def test_std_of_a_constant_was_fixed_in_1_7_0(founding_store):
     assert (before["grad"], before["verdict"]) == ({"x": ["nan"] * 5}, "wrong")
     assert (after["grad"], after["verdict"]) == ({"x": [0.0] * 5}, "ok")
 
-    change = one(changes(founding_store), case="std-constant", dtype="float32")
-    assert (change["kind"], change["before"], change["after"]) == ("fixed", "1.6.0", "1.7.0")
+    change = one(changes(founding_store), case="std-constant", dtype="float32", kind="fixed")
+    assert (change["before"], change["after"]) == ("1.6.0", "1.7.0")
     text = gradwatch("changes", "--results", founding_store).stdout
     assert "In 1.7.0 (after 1.6.0)" in text
     assert "fixed   std at a constant input: gradient NaN → 0" in text
@@ -137,3 +137,14 @@ def test_cuda_without_a_gpu_is_not_run(old_python, tmp_path):
 def test_an_unknown_operator_gets_the_nearest(tmp_path):
     done = gradwatch("run", "1.7.0", "--op=normalise", "--results", tmp_path, status=2)
     assert "Nearest: normalize" in done.stderr
+
+
+def test_diff_goes_either_way_and_needs_measured_builds(founding_store):
+    def diff(*builds, **options):
+        return gradwatch("diff", *builds, "--json", "--results", founding_store, **options)
+
+    forth, back = (json.loads(diff(*builds).stdout) for builds in (["1.6", "1.7"], ["1.7", "1.6"]))
+    assert one(forth, case="std-constant", dtype="float32", kind="fixed")["after"] == "1.7.0"
+    assert one(back, case="std-constant", dtype="float32", kind="broke")["after"] == "1.6.0"
+    assert json.loads(diff("1.7.0", "1.7.0").stdout) == []
+    assert "gradwatch run 2.0.0" in diff("1.7.0", "2.0.0", status=2).stderr
