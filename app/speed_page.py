@@ -64,5 +64,5 @@ def _grid(rows: pd.DataFrame, column: str, cell: Callable[[Any], str]) -> Html:
 
 def _ratio(row: Any) -> Html:
     claim = [" ", markup.badge(row["kind"])] if row["significant"] else []
-    interval = markup.faint(f"({row['low']:.2f} to {row['high']:.2f})")
-    return tag("span", f"{row['ratio']:.2f}× ", interval, *claim)
+    interval = markup.faint(f"({wording.interval(row)})")
+    return tag("span", f"{wording.ratio(row)}× ", interval, *claim)

@@ -8,6 +8,7 @@ import math
 import symtable
 import textwrap
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ def read(path: Path, packages: str = "") -> list[Case]:
             if declared[0].name in names:
                 raise ValueError("an earlier case has this name")
         except (ValueError, OverflowError, RecursionError, MemoryError) as error:
-            named = f" ({table['name']})" if isinstance(table.get("name"), str) else ""
+            named = f" ({table['name']})" if table.get("name") else ""
             raise BadCaseFile(f"{path}, case {position}{named}: {_cause(error)}") from error
         names.add(declared[0].name)
         cases += declared
@@ -94,7 +95,7 @@ def _cases(table: dict[str, Any], packages: str) -> list[Case]:
         raise ValueError(f"order must be 1 or 2, not {order!r}")
     dtypes = _choices(table, "dtypes", _DTYPES, "dtype") or ("float32",)
     case = Case(
-        name=name,
+        name=unicodedata.normalize("NFC", name),  # editors differ in how they store an accent
         op=op or _outermost_operator(expr),
         dtype="",
         expr=expr,

@@ -10,7 +10,15 @@ from suites.benchmarks.case import Case
 _INTERNAL = re.compile(r"^_|_$|backward|cudnn|miopen|mkldnn|mps_|nnpack|thnn|slow_conv|_copy$")
 # What the file adds to a public name: special_i1e, native_layer_norm, max_pool2d_with_indices.
 _AFFIX = re.compile(r"^(special|linalg|fft|native)_|_(forward|with_indices|ex)$")
-_PUBLIC_NAMES = {"log_sigmoid": "logsigmoid"}
+_PUBLIC_NAMES = {
+    "constant_pad_nd": "pad",
+    "convolution": "conv2d",
+    "grid_sampler_2d": "grid_sample",
+    "inv": "inverse",
+    "log_sigmoid": "logsigmoid",
+    "rrelu_with_noise": "rrelu",
+    "upsample_linear1d": "interpolate",
+}
 
 
 def differentiable_functions(interpreter: Interpreter) -> list[str]:

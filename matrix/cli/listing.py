@@ -26,10 +26,9 @@ def ratio_table(ratios: pd.DataFrame) -> str:
     lines = [["case", "pass", before, after, "ratio", "95% interval", ""]]
     for row in formats.records(ratios):
         times = [wording.duration(row[f"seconds_{when}"]) for when in ("before", "after")]
-        interval = f"{row['low']:.2f} to {row['high']:.2f}"
         verdict = row["kind"] or "no confirmed change"
         names = [row["case"], wording.pass_name(row["pass"])]
-        lines.append([*names, *times, f"{row['ratio']:.2f}", interval, verdict])
+        lines.append([*names, *times, wording.ratio(row), wording.interval(row), verdict])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
     return "\n".join([title + wording.pythons(first), *table])

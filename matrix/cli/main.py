@@ -1,6 +1,7 @@
 """The `gradwatch` command."""
 
 import gc
+import io
 import logging
 import signal
 import sys
@@ -35,6 +36,8 @@ gradwatch.command(context_settings={"allow_extra_args": True, "ignore_unknown_op
 
 def main() -> None:
     gc.set_threshold(200_000)  # a suite is a million small objects, and none of them garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     terminal = Terminal()
     logging.basicConfig(level=logging.INFO, handlers=[terminal])
     for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that children end too

@@ -10,6 +10,7 @@ from matrix.store.rows import outcomes_in
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation, differ, judge
 from suites.benchmarks.outcome import Outcome
+from suites.oracle.eras import in_its_day
 
 SERIES = ["device", "hardware"]  # builds are compared only within one of these
 BUILD = ["version", "build", "commit"]
@@ -23,7 +24,11 @@ def judged(
     revisions = observations["revision"].tolist()
     outcomes = outcomes_in(observations)
     pairs = list(zip(revisions, outcomes, strict=True))
-    judgements = [judge(expected[key], outcome) for key, outcome in pairs]
+    versions = {text: Version(text) for text in observations["version"].unique()}
+    judgements = [
+        judge(in_its_day(cases[key], expected[key], versions[text]), outcome)
+        for (key, outcome), text in zip(pairs, observations["version"].tolist(), strict=True)
+    ]
     found = [flags(cases[key], expected[key], outcome) for key, outcome in pairs]
     for at in _device_dependent(observations, outcomes, expected):
         found[at].append("device-dependent")

@@ -103,8 +103,15 @@ def pass_name(timed_pass: str) -> str:
 
 
 def speed_sentence(case: Case, row: Any) -> str:
-    ratio = f"{row['ratio']:.2f}× the time ({row['low']:.2f} to {row['high']:.2f})"
-    return f"{subject(case)}, {pass_name(row['pass'])}: {ratio}"
+    return f"{subject(case)}, {pass_name(row['pass'])}: {ratio(row)}× the time ({interval(row)})"
+
+
+def ratio(row: Any) -> str:
+    return f"{row['ratio']:#.3g}"
+
+
+def interval(row: Any) -> str:
+    return f"{row['low']:#.3g} to {row['high']:#.3g}"
 
 
 def pythons(row: Any) -> str:

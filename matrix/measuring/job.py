@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from packaging.version import Version
+
 from matrix.builds.specs import Build
 from matrix.errors import Unavailable
 from matrix.history import wording
@@ -18,6 +20,7 @@ from matrix.timing.confirming import against_baseline, confirm_suspects
 from suites.benchmarks.case import Case
 from suites.benchmarks.outcome import FAULT
 from suites.benchmarks.plan import Task
+from suites.oracle.eras import in_its_day
 
 _BATCH = 25_000  # cases in one asv run, which bounds the memory that a run takes
 _DIDNT_RUN = ("raised", "crashed", "timed-out", "unsupported")
@@ -88,7 +91,8 @@ class Job:
         cases = self._unobserved(stored, batch)
         if not cases:
             return
-        expected = expectations(batch)
+        today, version = expectations(batch), Version(bench.interpreter.version)
+        expected = {c.revision: in_its_day(c, today[c.revision], version) for c in batch}
         neighbours = stored.neighbours({case.revision for case in cases})
         tasks = [Task(c, expected[c.revision], neighbours.get(c.revision, [])) for c in cases]
         flags = benchmarks.flags(batch, stored.outcomes(list(expected)), expected)

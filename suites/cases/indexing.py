@@ -19,7 +19,7 @@ SCATTERED = {
 }
 SAME_SLOT = "y.new_zeros(3).long()"
 TWICE = "x.new_tensor([0, 0, 2]).long()"
-ONE_ROW = "Max mode keeps one index for each bag, as max(dim) does, so any valid gradient is right."
+ONE_ROW = "The docs say that max mode is max(dim) of the embeddings, which picks one index."
 
 weighted = partial(at_points, upstream=UNEVEN)
 

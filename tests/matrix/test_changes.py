@@ -133,3 +133,14 @@ def test_a_change_of_speed_is_listed_once_for_the_narrowest_pair(store):
     ]
     back = diff(History(store), Version("1.4.0"), Version("1.0.0")).speed_changes
     assert list(back["ratio"]) == [pytest.approx(2)]
+
+
+def test_a_build_is_held_to_the_docs_of_its_day(store):
+    def cosine(*grad):
+        return Outcome("ran", shape=[], output=[0], grad={"x": grad, "y": [0, 0]})
+
+    # y / eps when the product of the norms is bounded, and y / (|y| eps) when each norm is.
+    add(store, "1.11.0", cosine(3e8, 4e8), "cosine-zero")
+    add(store, "1.12.0", cosine(6e7, 8e7), "cosine-zero")
+    add(store, "1.13.0", cosine(3e8, 4e8), "cosine-zero")
+    assert [kind for _, _, kind in steps(store)] == ["changed", "broke"]

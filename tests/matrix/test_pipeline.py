@@ -5,6 +5,7 @@ import getpass
 import io
 import json
 import math
+import os
 import platform
 import shutil
 import subprocess
@@ -27,6 +28,11 @@ def test_std_of_a_constant_was_fixed_in_1_7_0(founding_store):
     text = gradwatch("changes", "--results", founding_store).stdout
     assert "In 1.7.0 (after 1.6.0)" in text
     assert "fixed   std at a constant input: gradient NaN → 0" in text
+
+
+def test_a_terminal_without_unicode_still_gets_the_changes(founding_store):
+    done = gradwatch("changes", "--results", founding_store, env={"PYTHONIOENCODING": "ascii"})
+    assert "gradient NaN \\u2192 0" in done.stdout
 
 
 def test_the_fix_leaves_a_hand_written_layer_norm_unsafe(founding_store):
@@ -131,6 +137,17 @@ def test_cuda_without_a_gpu_is_not_run(old_python, tmp_path):
     assert "no GPU" in gradwatch(*arguments, "--device=cuda", env=env, status=3).stderr
     assert exported(tmp_path) == []
     assert "cuda: not run" in gradwatch(*arguments, env=env).stderr
+    assert {row["device"] for row in exported(tmp_path)} == {"cpu"}
+
+
+def test_a_build_that_cannot_use_the_gpu_is_not_run_on_it(old_python, tmp_path):
+    listing = tmp_path / "nvidia-smi"
+    listing.write_text("#!/bin/sh\necho '0, GPU-0, Made-up GPU, 1.0'\n")
+    listing.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "GPU-0"}
+    arguments = ["run", old_python, "--op=neg", "--results", tmp_path]
+    assert "1.7.0: cuda not run" in gradwatch(*arguments, env=env).stderr
+    assert "wasn't run on cuda" in gradwatch(*arguments, "--device=cuda", env=env, status=3).stderr
     assert {row["device"] for row in exported(tmp_path)} == {"cpu"}
 
 

@@ -47,6 +47,10 @@ def test_a_file_as_people_save_it_is_the_same_case(read, text):
     assert read(text) == read(CLEAN)
 
 
+def test_an_accent_is_one_name_however_it_is_stored(read):
+    assert read(CLEAN.replace("spread", "cafe\u0301")) == read(CLEAN.replace("spread", "caf\xe9"))
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
