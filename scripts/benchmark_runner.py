@@ -78,12 +78,14 @@ def run_with_ten_times_the_cases() -> None:
         for copy in [revised(case._replace(expr=case.expr + " " * spaces))]
     }
 
+    copies = [copy for copy, _ in originals.values()]
+
     def answers(cases: Collection[Case]) -> dict[str, Expectation | None]:
         found = expectations([originals[case.revision][1] for case in cases])
         return {case.revision: found[originals[case.revision][1].revision] for case in cases}
 
     with (
-        mock.patch("suites.catalog.cases", lambda: [copy for copy, _ in originals.values()]),
+        mock.patch("matrix.cli.measuring.built_in_cases", lambda: copies),
         mock.patch("matrix.measuring.job.expectations", answers),
     ):
         gradwatch()

@@ -10,7 +10,7 @@ from matrix.builds.environments import Environments, installed
 from matrix.builds.index import Index
 from matrix.cli import formats, options
 from matrix.cli.terminal import Terminal
-from suites import catalog
+from matrix.history.built_in import built_in_cases
 
 
 def coverage(
@@ -26,7 +26,7 @@ def coverage(
     environments = Environments(source, cache_limit * cache.GB, terminal.say)
     with environments.open(chosen, cuda=False) as interpreter:
         functions = differentiable_functions(interpreter)
-    lacking = without_a_case(functions, catalog.cases())
+    lacking = without_a_case(functions, built_in_cases())
     print(formats.as_json(lacking) if as_json else "\n".join(lacking))
     terminal.say(
         f"torch {chosen}: {len(lacking)} of the {len(functions)} public functions in "

@@ -13,13 +13,14 @@ from matrix.builds.index import Index
 from matrix.cli import formats, listing, options
 from matrix.cli.terminal import Terminal, printable
 from matrix.errors import BadInput, Unavailable
+from matrix.history.built_in import built_in_cases
 from matrix.history.speed import ratios
 from matrix.measuring.hardware import Hardware, this_machine
 from matrix.measuring.job import Job
 from matrix.measuring.site import Site
 from matrix.store.store import Store
 from matrix.timing.comparing import compare
-from suites import casefile, catalog
+from suites import casefile
 from suites.benchmarks.case import Case
 from suites.benchmarks.stopwatch import PASSES
 from suites.workloads import workloads
@@ -124,7 +125,7 @@ def _suite(
     if packages and file is None:
         raise BadInput("--with installs a package for your own cases, so it needs --cases FILE.")
     try:
-        suite = casefile.read(file, extras.digest(packages)) if file else catalog.cases()
+        suite = casefile.read(file, extras.digest(packages)) if file else built_in_cases()
     except casefile.BadCaseFile as error:
         raise BadInput(error) from error
     timed = [*(() if file else workloads()), *(case for case in suite if case.timed)]

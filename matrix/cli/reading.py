@@ -16,11 +16,11 @@ from matrix.cli import formats, listing, options
 from matrix.cli.terminal import Terminal, printable
 from matrix.errors import BadInput
 from matrix.history import wording
+from matrix.history.built_in import built_in_cases
 from matrix.history.diff import diff as diff_of
 from matrix.history.diff import measured_versions
 from matrix.history.history import History
 from matrix.store.store import Store
-from suites import catalog
 
 _EMPTY = "Nothing has been measured yet. Start with `gradwatch run 1.6.0 1.7.0 --op std`."
 _FIRST = ["case", "op", "expr", "version", "device", "dtype", "status", "verdict", "output", "grad"]
@@ -97,7 +97,7 @@ def _history(results: Path | None, given: list[str] | None) -> History:
         return History(store)
     known = set(store.read("cases", ["op"])["op"])
     if not known.issuperset(given):
-        known |= {case.op for case in catalog.cases()}
+        known |= {case.op for case in built_in_cases()}
     return History(store, options.operators(given, known))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from matrix.history import derived
+from matrix.history.built_in import built_in_cases
 from matrix.history.changes import changes_in
 from matrix.history.expectations import expectations
 from matrix.history.speed import confirmed, ratios
@@ -45,7 +46,7 @@ class History:
         stored = self._store.cases(**self._wanted)
         if all(case.own for case in stored.values()):
             return stored
-        today = (*workloads(), *catalog.cases())
+        today = (*workloads(), *built_in_cases())
         return stored | {case.revision: case for case in today if case.revision in stored}
 
     @cached_property

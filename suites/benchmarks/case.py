@@ -54,5 +54,5 @@ class Case(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> Case:
-        case = cls(*fields)
-        return case._replace(inputs=tuple(Input(*tensor) for tensor in case.inputs))
+        name, op, dtype, expr, inputs, *rest = fields
+        return cls(name, op, dtype, expr, tuple(map(Input._make, inputs)), *rest)

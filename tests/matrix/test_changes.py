@@ -114,6 +114,7 @@ def add_pair(store, base, version, ratio, machine="a"):
     store.add_cases([case])
     rounds = [[1e-3 * (1 + at / 100)] * 4 for at in range(5)]
     row = case_key(case) | dict.fromkeys(BASE.values(), base) | {"pass": "forward"}
+    row["base_commit"] = ""
     row |= {"base_samples": rounds, "samples": [[t * ratio for t in times] for times in rounds]}
     store.add("comparisons", run_of(version, machine=machine), [row])
 
