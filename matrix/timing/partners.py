@@ -8,7 +8,6 @@ import signal
 import subprocess
 import tempfile
 from pathlib import Path
-from types import TracebackType
 
 import psutil
 
@@ -49,7 +48,7 @@ class Partner:
     def __enter__(self) -> "Partner":
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         with self._folder, self._process, contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
@@ -77,14 +76,21 @@ class Partner:
         return seconds
 
     def _answer(self, timeout: float) -> float | None:
-        assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], timeout)[0]:
-            hung = psutil.Process(self._process.pid).children(recursive=True)
-            for process in hung or [psutil.Process(self._process.pid)]:
+        if select.select([self._process.stdout], [], [], timeout)[0]:
+            return self._next_line()
+        parent = psutil.Process(self._process.pid)
+        for process in parent.children(recursive=True) or [parent]:
+            with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
-        line = os.read(self._process.stdout.fileno(), 4096)
+        while self._next_line() is not None:  # an answer may have come just too late
+            pass
+        return None
+
+    def _next_line(self) -> float | None:
+        assert self._process.stdout
+        line = self._process.stdout.readline()
         if not line:
             cause = self._log.read_text(errors="replace").strip()[-1000:]
             raise Unavailable(f"torch {self._interpreter} didn't start: {cause}")
-        seconds: float | None = json.loads(line.splitlines()[-1])
+        seconds: float | None = json.loads(line)
         return seconds
