@@ -76,6 +76,7 @@ class Partner:
         return seconds
 
     def _answer(self, timeout: float) -> float | None:
+        assert self._process.stdout
         if select.select([self._process.stdout], [], [], timeout)[0]:
             return self._next_line()
         parent = psutil.Process(self._process.pid)
