@@ -88,8 +88,9 @@ class Environments:
         excludes = folder / "excludes.txt"
         excludes.write_text("triton\n")  # large, and only torch.compile uses it
         command: list[str | Path] = ["pip", "install", "--python", folder, "--excludes", excludes]
-        # 1.10 imports setuptools without depending on it.
-        command += [f"torch=={release.version}", numpy_for(release.version), "setuptools"]
+        command += [f"torch=={release.version}", numpy_for(release.version)]
+        if release.version.major == 1:
+            command.append("setuptools<70")  # 1.10 imports pkg_resources.packaging, unannounced
         small_wheels = os.environ.get("GRADWATCH_CPU_INDEX")
         if not (cuda or self.index.chosen or small_wheels == "off"):
             source = ["--index", small_wheels] if small_wheels else ["--torch-backend", "cpu"]

@@ -74,6 +74,14 @@ def test_cpu_runs_take_the_small_wheel_where_there_is_one(served, monkeypatch):
     assert (opened("2.2.0").build, opened("2.2.0").previous) == ("2.2.0", "2.1.0")
 
 
+def test_an_old_release_gets_the_old_libraries_that_it_imports(served):
+    add_torch(served[0] / "simple", "1.10.2")
+    for name, version in (("numpy", "2.0"), ("setuptools", "70.0")):
+        add_wheel(served[0] / "simple", name, version, {f"{name}.py": ""})
+    found = {path.name for path in opened("1.10.2").site.glob("*.dist-info")}
+    assert {"numpy-1.0.dist-info", "setuptools-1.0.dist-info"} < found
+
+
 def test_a_broken_wheel_is_reported_and_leaves_no_environment(served):
     add_torch(served[0] / "simple", "2.3.0").write_bytes(b"not a zip file")
     with pytest.raises(Unavailable, match=r"torch"):
