@@ -1,30 +1,61 @@
 """The script that Streamlit runs. Its one optional argument is the folder of `--results`."""
 
+from collections.abc import Callable
+from functools import partial
+
 import streamlit as st
 
-from app import case_page, changes_page, grid_page, markup, source, speed_page
+from app import markup, source
+from app.views import case, changes, compare, cuda, nights, operator, search, speed, wrong
 from matrix.errors import BadInput
+from matrix.history.history import History
 
-st.set_page_config(page_title="gradwatch", layout="wide")
-st.html(markup.STYLE)
-page = st.navigation(
-    [
-        st.Page(changes_page.show, title="Changes", default=True),
-        st.Page(grid_page.show, title="Grid", url_path="grid"),
-        st.Page(case_page.show, title="Case", url_path="case"),
-        st.Page(speed_page.show, title="Speed", url_path="speed"),
-    ],
-    position="top",
-)
-try:
-    history = source.history()
-    if history.observations.empty and not history.comparisons.empty:
-        speed_page.show()  # `gradwatch time` alone has filled this store
-    elif history.observations.empty:
-        st.title("Nothing has been measured yet")
-        st.write("Measure two builds, and then reload this page.")
-        st.code("gradwatch run 1.6.0 1.7.0 --op std", language="bash")
+Show = Callable[[History], None]
+
+_PAGES: list[tuple[str, str, Show]] = [
+    ("Changes", "", changes.show),
+    ("Search", "search", search.show),
+    ("Operators", "grid", operator.show),
+    ("Upgrade", "compare", compare.show),
+    ("Still wrong", "wrong", wrong.show),
+    ("Speed", "speed", speed.show),
+    ("CUDA", "cuda", cuda.show),
+    ("Nights", "nights", nights.show),
+    ("Case", "case", case.show),
+]
+
+
+def _run(show: Show) -> None:
+    try:
+        with st.spinner("Judging the results. This is done once after new ones arrive."):
+            history = source.history(source.store())
+    except BadInput as error:
+        markup.show(markup.notice(str(error)))
+        return
+    if not history.builds.empty or show is nights.show:
+        show(history)
+    elif not history.ratios.empty:
+        speed.show(history)  # `gradwatch time` alone has filled this store
     else:
-        page.run()
-except BadInput as error:
-    markup.show(markup.tag("p", str(error)))
+        st.title("Nothing has been measured yet")
+        st.write(
+            "This folder has no results. Measure two builds into it, and then reload this page. "
+            "Without `--results`, `gradwatch app` shows the published history."
+        )
+        st.code("gradwatch run 1.6.0 1.7.0 --op std --results FOLDER", language="bash")
+
+
+if __name__ == "__main__":
+    st.set_page_config(page_title="gradwatch", layout="wide")
+    markup.prepare_page()
+    pages = [
+        st.Page(
+            partial(_run, show),
+            title=title,
+            url_path=path or "changes",
+            default=not path,
+            visibility="hidden" if path == "case" else "visible",
+        )
+        for title, path, show in _PAGES
+    ]
+    st.navigation(pages, position="top").run()

@@ -2,25 +2,10 @@
 
 import html
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from urllib.parse import urlencode
 
 import streamlit as st
-
-STYLE = """<style>
-.stMainBlockContainer { padding-top: 4.5rem; }
-.stHtml a { color: #2f7ed8; }
-.gw-scroll { overflow-x: auto; }
-.gw-table { border-collapse: collapse; font-size: 0.9rem; width: 100%; }
-.gw-table th, .gw-table td {
-    padding: 0.3rem 0.7rem; text-align: left; vertical-align: top; border-bottom: 1px solid #8884;
-}
-.gw-badge { padding: 0.05rem 0.45rem; border-radius: 0.4rem; white-space: nowrap; }
-.gw-good { background: #2da44e33; }
-.gw-bad { background: #e5484d44; }
-.gw-warn { background: #d4a72c40; }
-.gw-plain { background: #8882; }
-.gw-faint { opacity: 0.65; }
-</style>"""
 
 # Each state has a sign and a word, so that none is told by colour alone.
 _STATES = {
@@ -36,11 +21,23 @@ _STATES = {
     "slower": ("▲", "bad"),
     "faster": ("▼", "good"),
     "unstable": ("~", "warn"),
+    "huge": ("!", "warn"),
+    "crashed": ("↯", "fatal"),
+    "timed-out": ("…", "fatal"),
+    "failed": ("↯", "fatal"),
+    "unsupported": ("∅", "lacking"),
+    "not run": ("○", "absent"),
 }
 
 
 class Html(str):
     """Markup. Any other string is escaped on its way into a tag."""
+
+
+def prepare_page() -> None:
+    st.html(Path(__file__).with_name("style.css"))
+    script = Path(__file__).with_name("links.js").read_text(encoding="utf-8")
+    st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
 
 
 def tag(name: str, *children: str, **attributes: str) -> Html:
@@ -49,12 +46,32 @@ def tag(name: str, *children: str, **attributes: str) -> Html:
     return Html(f"<{name}{pairs}>{inside}</{name}>")
 
 
-def show(*parts: Html) -> None:
+def show(*parts: str) -> None:
     st.html(tag("div", *parts))
 
 
-def faint(text: str) -> Html:
-    return tag("span", text, class_="gw-faint")
+def faint(*parts: str) -> Html:
+    return tag("span", *parts, class_="gw-faint")
+
+
+def whole(*parts: str) -> Html:
+    return tag("span", *parts, class_="gw-whole")
+
+
+def remark(*parts: str) -> Html:
+    return tag("p", faint(*parts))
+
+
+def notice(*parts: str) -> Html:
+    return tag("div", *parts, class_="gw-notice")
+
+
+def folded(summary: str, *parts: str) -> Html:
+    return tag("details", tag("summary", summary), *parts)
+
+
+def joined(parts: Iterable[str], separator: str = ", ") -> Html:
+    return tag("span", *[each for part in parts for each in (separator, part)][1:])
 
 
 def badge(state: str) -> Html:
@@ -63,14 +80,26 @@ def badge(state: str) -> Html:
 
 
 def link(text: str, page: str, **parameters: str) -> Html:
-    return tag("a", text, href=f"{page}?{urlencode(parameters)}")
+    """`page` is empty for the first one."""
+    query = f"?{urlencode(parameters)}" if parameters else ""
+    return tag("a", text, href=f"./{page}{query}", class_="gw-inside")
 
 
 def case_link(name: str, dtype: str, text: str = "") -> Html:
     return link(text or name, "case", case=name, dtype=dtype)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
+def outside(text: str, url: str) -> Html:
+    """Only for a URL of our own files, and never for one from a store."""
+    return tag("a", text, href=url, target="_blank")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], style: str = "") -> Html:
+    """A cell that is a `td` already is taken as it is."""
+
+    def cell(content: str) -> str:
+        return content if isinstance(content, Html) and content[:3] == "<td" else tag("td", content)
+
     head = tag("tr", *(tag("th", heading) for heading in headings))
-    body = (tag("tr", *(tag("td", cell) for cell in row)) for row in rows)
-    return tag("div", tag("table", head, *body, class_="gw-table"), class_="gw-scroll")
+    body = (tag("tr", *map(cell, row)) for row in rows)
+    return tag("div", tag("table", head, *body, class_=f"gw-table {style}"), class_="gw-scroll")

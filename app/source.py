@@ -1,24 +1,27 @@
 """The history that the pages show, read again whenever the store has grown."""
 
 import sys
+import threading
 from pathlib import Path
 
-import streamlit as st
-
-from matrix.history.history import History, fingerprint
+from matrix.history.history import History
+from matrix.questions.overview import all_findings
 from matrix.store.store import Store
 
-
-def history() -> History:
-    return _history(fingerprint(_store()))
-
-
-def _store() -> Store:
-    return Store.at(Path(sys.argv[1]) if sys.argv[1:] else None)
+_lock = threading.Lock()  # visitors share one history, and only one of them works it out
+_held: list[History] = []
 
 
-@st.cache_resource(max_entries=1, show_spinner="Judging the results. This is done once.")
-def _history(fingerprint: str) -> History:
-    found = History(_store())
-    _ = found.observations, found.changes, found.speed_changes
-    return found
+def store(arguments: list[str] | None = None) -> Store:
+    given = sys.argv[1:] if arguments is None else arguments
+    return Store.at(Path(given[0]) if given else None)
+
+
+def history(of: Store) -> History:
+    current = History(of)
+    with _lock:
+        if not _held or _held[0].key != current.key:
+            _held.clear()
+            all_findings(current.complete())
+            _held.append(current)
+        return _held[0]

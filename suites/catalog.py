@@ -31,5 +31,8 @@ def cases() -> list[Case]:
 @functools.cache
 def digest() -> str:
     """Changes with any case, reference or rule, and is known without declaring them."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    root = Path(__file__).parent
+    running = {*root.glob("benchmarks/*.py"), root / "casefile.py"}
+    judging = {root / f"benchmarks/{name}.py" for name in ("case", "judge", "outcome")}
+    sources = sorted(set(root.rglob("*.py")) - running | judging)
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]

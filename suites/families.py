@@ -28,15 +28,19 @@ def at_points(
     points: Points,
     *,
     variant: str = "",
+    aside: str = "",
     higher: bool = False,
     **fields: Any,
 ) -> None:
-    """One case for each point. `higher` adds second derivatives and forward mode."""
+    """One case for each point. `higher` adds second derivatives and forward mode.
+
+    `variant` goes into the names and the wording, and `aside` into the wording alone.
+    """
     for where, given in points.items():
         inputs = dict(zip("xyz", given if isinstance(given, tuple) else (given,), strict=False))
         is_moderate = where not in EXTREME and "empty" not in where
         name = _slug(f"{op} {variant} {'control' if where == CONTROL else where}")
-        described = {**fields, "where": f"({variant}) {where}" if variant else where}
+        described = {**fields, "where": f"({variant or aside}) {where}".removeprefix("() ")}
         held_to = answer
         if where == CONTROL and isinstance(answer, Derived):  # nothing excuses a control
             held_to = replace(answer, excuse="", saturates=False)

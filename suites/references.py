@@ -102,3 +102,7 @@ def along(axis: int, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def cosine(x: Any, y: Any, eps: float = 1e-8) -> Any:
     """As the docs of cosine_similarity define it."""
     return x @ y / (max(norm(x), mp.mpf(eps)) * max(norm(y), mp.mpf(eps)))
+
+
+def hardswish(x: Any) -> Any:
+    return x * clamp(x + 3, 0, 6) / 6

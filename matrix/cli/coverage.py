@@ -8,9 +8,10 @@ from matrix.builds import cache, specs
 from matrix.builds.derivatives import differentiable_functions, without_a_case
 from matrix.builds.environments import Environments, installed
 from matrix.builds.index import Index
-from matrix.cli import formats, options
+from matrix.cli import options
 from matrix.cli.terminal import Terminal
 from matrix.history.built_in import built_in_cases
+from matrix.writing import formats
 
 
 def coverage(

@@ -1,21 +1,38 @@
 """Changes and ratios, laid out for a terminal."""
 
+from collections.abc import Mapping, Sequence
+
 import pandas as pd
 
-from matrix.cli import formats
 from matrix.history import wording
 from matrix.history.changes import STEP, findings
 from matrix.history.speed import leading
+from matrix.questions import upstream
+from matrix.store.rows import Row
+from matrix.usage.reading import Use
+from matrix.writing import formats
+from matrix.writing.text import aligned
+
+_INDENT = " " * 10
+_PLACES = 10  # listed for one operator
+
+Uses = Mapping[str, Sequence[Use]]
 
 
-def changes_text(changes: pd.DataFrame, speed: pd.DataFrame, each: bool, in_full: bool) -> str:
+def changes_text(
+    changes: pd.DataFrame, speed: pd.DataFrame, each: bool, in_full: bool, uses: Uses | None = None
+) -> str:
     """`each` lists every case. `in_full` spells out what is otherwise folded into a line."""
     listed = changes if each else findings(changes)
-    blocks = [_behaviour(rows, each or in_full) for _, rows in listed.groupby(STEP, sort=False)]
+    places = dict(uses or {})
+    blocks = [
+        _behaviour(formats.records(rows), each or in_full, places)
+        for _, rows in listed.groupby(STEP, sort=False)
+    ]
     for _, rows in speed.groupby([*STEP, "machine"], sort=False):
-        shown = rows if each or in_full else leading(rows)
-        lines = [f"Speed. {wording.step(rows.iloc[0])}.{wording.pythons(rows.iloc[0])}"]
-        blocks.append("\n".join(lines + [_line(row) for row in formats.records(shown)]))
+        shown = formats.records(rows if each or in_full else leading(rows))
+        lines = [f"Speed. {wording.step(shown[0])}.{wording.pythons(shown[0])}"]
+        blocks.append("\n".join(lines + _lines(shown, places)))
     return "\n\n".join(blocks)
 
 
@@ -29,20 +46,35 @@ def ratio_table(ratios: pd.DataFrame) -> str:
         verdict = row["kind"] or "no confirmed change"
         names = [row["case"], wording.pass_name(row["pass"])]
         lines.append([*names, *times, wording.ratio(row), wording.interval(row), verdict])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    return "\n".join([title + wording.pythons(first), *table])
+    return f"{title}{wording.pythons(first)}\n{aligned(lines)}"
 
 
-def _behaviour(rows: pd.DataFrame, spell_out_added: bool) -> str:
-    folded = (rows["kind"] == "added") & (not spell_out_added)
-    lines = [wording.step(rows.iloc[0]), *map(_line, formats.records(rows[~folded]))]
-    if folded.any():
-        ops = ", ".join(sorted(rows.loc[folded, "op"]))
-        lines.append(f"  {'added':<8}cases that now run, of {ops}")
+def place(use: Use) -> str:
+    return f"{use.file}:{use.line}  {use.written}"
+
+
+def _behaviour(rows: list[Row], spell_out_added: bool, places: dict[str, Sequence[Use]]) -> str:
+    is_folded = [row["kind"] == "added" and not spell_out_added for row in rows]
+    shown = [row for row, folded in zip(rows, is_folded, strict=True) if not folded]
+    lines = [wording.step(rows[0]), *_lines(shown, places)]
+    if any(is_folded):
+        ops = sorted(row["op"] for row, folded in zip(rows, is_folded, strict=True) if folded)
+        lines.append(f"  {'added':<8}cases that now run, of {', '.join(ops)}")
     return "\n".join(lines)
 
 
-def _line(row: dict[str, str]) -> str:
-    details = [row["case"], *([row["cases"]] if "cases" in row else [])]
-    return f"  {row['kind']:<8}{row['sentence']}  [{'; '.join(details)}]"
+def _lines(rows: list[Row], places: dict[str, Sequence[Use]]) -> list[str]:
+    """A thread is given once, and an operator's places are taken out of `places` when listed."""
+    lines, told = [], set()
+    for row in rows:
+        details = [row["case"], *([row["cases"]] if "cases" in row else [])]
+        lines.append(f"  {row['kind']:<8}{row['sentence']}  [{'; '.join(details)}]")
+        if row.get("upstream") and (row["op"], row["upstream"]) not in told:
+            told.add((row["op"], row["upstream"]))
+            lines.append(f"{_INDENT}{upstream.meaning(row['intended'])}: {row['upstream']}")
+            lines.append(f"{_INDENT}{row['upstream_note']}")
+        uses = places.pop(row["op"], ())
+        lines += [f"{_INDENT}used at {place(use)}" for use in uses[:_PLACES]]
+        if len(uses) > _PLACES:
+            lines.append(f"{_INDENT}and in {len(uses) - _PLACES} more places, which --json lists")
+    return lines

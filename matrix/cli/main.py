@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from matrix.cli import coverage, measuring, reading, showing
+from matrix.cli import coverage, exporting, measuring, publishing, reading, showing, tracing
 from matrix.cli.terminal import Terminal
 from matrix.errors import BadInput, Unavailable
 
@@ -24,11 +24,13 @@ for command in (
     measuring.time,
     reading.changes,
     reading.diff,
-    reading.export,
+    tracing.history,
+    exporting.export,
     showing.app,
     coverage.coverage,
 ):
     gradwatch.command()(command)
+gradwatch.command(hidden=True)(publishing.publish)
 gradwatch.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
     showing.asv
 )

@@ -1,25 +1,22 @@
 """`gradwatch run` and `gradwatch time`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
 import typer
-from packaging.version import Version
 
-from matrix.builds import cache, environments, extras, specs
-from matrix.builds.index import Index
-from matrix.cli import formats, listing, options
-from matrix.cli.terminal import Terminal, printable
+from matrix.builds import extras, specs
+from matrix.cli import listing, options
+from matrix.cli.sites import raise_for, resolved, site_at
 from matrix.errors import BadInput, Unavailable
+from matrix.history import speed
 from matrix.history.built_in import built_in_cases
-from matrix.history.speed import ratios
-from matrix.measuring.hardware import Hardware, this_machine
+from matrix.measuring.hardware import this_machine
 from matrix.measuring.job import Job
-from matrix.measuring.site import Site
-from matrix.store.store import Store
 from matrix.timing.comparing import compare
+from matrix.writing import formats
+from matrix.writing.text import printable
 from suites import casefile
 from suites.benchmarks.case import Case
 from suites.benchmarks.stopwatch import PASSES
@@ -55,23 +52,23 @@ def run(
     hardware = this_machine()
     asked = list(dict.fromkeys(each.value for each in device or ()))
     devices = [each for each in asked or ("cpu", "cuda") if each == "cpu" or hardware.gpu]
-    site = _site(results, index, cache_limit, hardware, packages, "cuda" in devices, timeout)
-    job = Job(site, Terminal(), suite, timed if timing else [], devices, "cuda" in asked)
+    site = site_at(results, index, cache_limit, hardware, packages, "cuda" in devices, timeout)
+    job = Job(site, suite, timed if timing else [], devices, "cuda" in asked)
 
-    base = specs.only(baseline, _resolved(site, baseline)) if baseline else None
+    base = specs.only(baseline, resolved(site, baseline)) if baseline else None
     chosen: list[specs.Build] = []
     for spec in builds:
         try:
-            chosen += _resolved(site, spec)
+            chosen += resolved(site, spec)
         except Unavailable as error:
             job.fail(f"torch {spec} wasn't measured", error)
     if not hardware.gpu and "cuda" in asked:
         job.fail("cuda wasn't run", _NO_GPU)
     elif not hardware.gpu and not asked:
-        site.say(f"cuda: not run. {_NO_GPU}")
+        site.reporter.say(f"cuda: not run. {_NO_GPU}")
     if devices:
         job.run(list(dict.fromkeys(chosen)), base)
-    _raise_for(job.failures)
+    raise_for(job.failures)
 
 
 def time(
@@ -91,9 +88,9 @@ def time(
     packages = [extras.parse(text) for text in with_ or ()]
     timed = {case.revision: case for case in _suite(cases, packages, op, timed_only=True)[1]}
     hardware, on_gpu = this_machine(), device == "cuda"
-    site = _site(results, index, cache_limit, hardware, packages, on_gpu, timeout)
-    base = specs.only(baseline, _resolved(site, baseline))
-    others = [build for spec in builds for build in _resolved(site, spec)]
+    site = site_at(results, index, cache_limit, hardware, packages, on_gpu, timeout)
+    base = specs.only(baseline, resolved(site, baseline))
+    others = [build for spec in builds for build in resolved(site, spec)]
     if on_gpu and not hardware.gpu:
         raise Unavailable(f"cuda wasn't run. {_NO_GPU}")
 
@@ -103,19 +100,18 @@ def time(
     for other in dict.fromkeys(others):
         try:
             rows = compare(site, base, other, passes, device.value)
-            failed = sorted(set(rows.loc[rows["samples"].str.len() == 0, "case"]))
-            if failed:
-                site.say(f"Not timed, since they don't run on both builds: {', '.join(failed)}")
-            if not rows["samples"].str.len().any():
+            if failed := ", ".join(sorted({row["case"] for row in rows if not row["samples"]})):
+                site.reporter.say(f"Not timed, since they don't run on both builds: {failed}")
+            if not any(row["samples"] for row in rows):
                 raise Unavailable("No case runs on both builds.")
-            found.append(ratios(rows, timed, by_age=False))
+            found.append(speed.ratios(rows, timed)[speed.PUBLIC])
         except Unavailable as error:
             failures.append(f"torch {other} wasn't timed. {error}")
     if as_json:
         print(formats.as_json(formats.records(pd.concat(found)) if found else []))
     elif found:
         print(printable("\n\n".join(map(listing.ratio_table, found))))
-    _raise_for(failures)
+    raise_for(failures)
 
 
 def _suite(
@@ -132,29 +128,3 @@ def _suite(
     known = {case.op for case in (timed if timed_only else suite)}
     chosen = options.operators(ops, known, "timed case" if timed_only else "case") or known
     return [c for c in suite if c.op in chosen], [c for c in timed if c.op in chosen]
-
-
-def _site(
-    results: Path | None,
-    index: str | None,
-    cache_limit: float,
-    hardware: Hardware,
-    packages: list[extras.Extra],
-    cuda: bool,
-    timeout: float,
-) -> Site:
-    say = Terminal().say
-    store = Store(Store.at(results).folder)  # the published history never stands in for work
-    cached = environments.Environments(Index(index), cache_limit * cache.GB, say)
-    return Site(store, cached, hardware, packages, cuda, timeout, say)
-
-
-def _resolved(site: Site, spec: str) -> list[specs.Build]:
-    measured = site.store.read("observations", ["version"], source=["index"])["version"].unique()
-    known = {*map(Version, measured), *environments.installed()}
-    return specs.resolve(spec, lambda: list(site.environments.index.releases), known)
-
-
-def _raise_for(failures: Sequence[str]) -> None:
-    if failures:
-        raise Unavailable("\n  ".join(["Some work couldn't be done:", *failures[:20]]))

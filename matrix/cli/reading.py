@@ -1,35 +1,29 @@
-"""`gradwatch changes`, `gradwatch diff` and `gradwatch export`."""
+"""`gradwatch changes` and `gradwatch diff`."""
 
-import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 import typer
-from packaging.version import Version
 
-from matrix.builds import specs
-from matrix.cli import formats, listing, options
-from matrix.cli.terminal import Terminal, printable
-from matrix.errors import BadInput
+from matrix.cli import listing, options
+from matrix.cli.histories import EMPTY, measured, stored_operators
+from matrix.cli.terminal import Terminal
+from matrix.errors import BadInput, Unavailable
 from matrix.history import wording
-from matrix.history.built_in import built_in_cases
-from matrix.history.diff import diff as diff_of
-from matrix.history.diff import measured_versions
 from matrix.history.history import History
+from matrix.questions import upstream
+from matrix.questions.diff import Diff
+from matrix.questions.diff import diff as diff_of
 from matrix.store.store import Store
+from matrix.usage.reading import Usage, usage_in
+from matrix.writing import comparison, formats
+from matrix.writing.text import printable
 
-_EMPTY = "Nothing has been measured yet. Start with `gradwatch run 1.6.0 1.7.0 --op std`."
-_FIRST = ["case", "op", "expr", "version", "device", "dtype", "status", "verdict", "output", "grad"]
-
-
-class Format(StrEnum):
-    jsonl = "jsonl"
-    csv = "csv"
-    parquet = "parquet"
+_STATIC = (
+    "This isn't proof that the upgrade is safe. It covers eager mode, at the suite's points, and "
+    "what a static reading of .py files can see: not torch.compile, calls made inside other "
+    "packages, or names that are looked up at run time."
+)
 
 
 def changes(
@@ -38,88 +32,99 @@ def changes(
     as_json: options.Json = False,
     results: options.Results = None,
 ) -> None:
-    """Show what changed between neighbouring measured builds."""
-    history = _history(results, op)
-    if not _show(history.changes, history.speed_changes, each, bool(op), as_json):
-        builds = ", ".join(history.observations["label"].unique())
-        Terminal().say(f"No changes among the measured builds: {builds}." if builds else _EMPTY)
+    """Show what changed between neighbouring measured builds.
+
+    Example: gradwatch changes --op std
+    """
+    history = History(Store.at(results))
+    found, speed = history.changes, history.speed_changes
+    if ops := stored_operators(history, op):
+        found, speed = found[found["op"].isin(ops)], speed[speed["op"].isin(ops)]
+    found = upstream.linked(found)
+    if as_json:
+        print(formats.as_json(comparison.rows(found, speed)))
+    elif text := listing.changes_text(found, speed, each, bool(op)):
+        print(printable(text))
+    elif builds := ", ".join(history.builds["label"].unique()):
+        Terminal().say(f"No changes among the measured builds: {builds}.")
+    else:
+        Terminal().say(EMPTY)
 
 
 def diff(
     first: Annotated[str, typer.Argument(metavar="BUILD")],
     second: Annotated[str, typer.Argument(metavar="BUILD")],
+    used_in: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH",
+            help="Only the operators that this file or folder uses. May be repeated.",
+        ),
+    ] = None,
+    fail_on_findings: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-findings",
+            help="Exit 1 if a case behaves differently. Speed and newly added cases don't count.",
+        ),
+    ] = False,
     op: options.Ops = None,
     each: options.Each = False,
     as_json: options.Json = False,
     results: options.Results = None,
 ) -> None:
-    """Show what differs from one measured build to another."""
-    history, say = _history(results, op), Terminal().say
-    builds = [_measured(spec, measured_versions(history)) for spec in (first, second)]
-    found = diff_of(history, *builds)
+    """Show what differs from one measured build to another, breaks first.
+
+    Example: gradwatch diff 2.9.1 2.14.0 --used-in src/
+    """
+    usage = usage_in(used_in) if used_in else None
+    history, say = History(Store.at(results)), Terminal().say
+    builds = measured(history, first), measured(history, second)
+    ops = stored_operators(history, op) or None
+    found = diff_of(history, *builds, ops)
+    if not found.compared and not found.timed:
+        raise BadInput(f"No case was measured on both. Run `gradwatch run {first} {second}`.")
+    if usage:
+        found = diff_of(
+            history, *builds, [name for name in ops or usage.uses if name in usage.uses]
+        )
     for warning in found.warnings:
         say(warning)
-    if not found.compared and found.speed_changes.empty:
-        raise BadInput(f"No case was measured on both. Run `gradwatch run {first} {second}`.")
-    _show(found.changes, found.speed_changes, each, bool(op), as_json)
-    compared = wording.count(found.compared, "observation")
-    say(f"{len(found.changes):,} of {compared} that both builds have differ.")
-
-
-def export(
-    op: options.Ops = None,
-    form: Annotated[Format, typer.Option("--format")] = Format.jsonl,
-    results: options.Results = None,
-) -> None:
-    """Write every observation, with its verdict, to standard output."""
-    if form == Format.parquet and sys.stdout.isatty():
-        raise BadInput("Parquet is binary. Send it to a file: ... > observations.parquet")
-    frame = _history(results, op).observations.drop(columns=["rank", "label"])
-    columns = [*_FIRST, *(column for column in frame.columns if column not in (*_FIRST, "wrt"))]
-    rows = formats.records(frame)
-    for row in rows:
-        row["grad"] = (
-            None if row["grad"] is None else dict(zip(row["wrt"], row["grad"], strict=True))
-        )
-    if form == Format.jsonl:
-        sys.stdout.writelines(formats.as_json({c: row[c] for c in columns}) + "\n" for row in rows)
-    elif form == Format.csv:
-        formats.write_csv(rows, columns, sys.stdout)
-    else:
-        types = {"grad": pa.map_(pa.string(), pa.list_(pa.float64()))}
-        arrays = {c: pa.array([row[c] for row in rows], types.get(c)) for c in columns}
-        pq.write_table(pa.table(arrays), sys.stdout.buffer, compression="zstd")
-
-
-def _history(results: Path | None, given: list[str] | None) -> History:
-    store = Store.at(results)
-    if not given:
-        return History(store)
-    known = set(store.read("cases", ["op"])["op"])
-    if not known.issuperset(given):
-        known |= {case.op for case in built_in_cases()}
-    return History(store, options.operators(given, known))
-
-
-def _measured(spec: str, versions: list[Version]) -> specs.Build:
-    if not versions:
-        raise BadInput(_EMPTY)
-    try:
-        return specs.only(spec, specs.resolve(spec, lambda: versions))
-    except specs.NoSuchRelease as error:
-        hint = f"Nearest: {error.nearest}. To measure it, run `gradwatch run {spec}`."
-        raise BadInput(f"torch {spec} hasn't been measured. {hint}") from error
-
-
-def _show(
-    found: pd.DataFrame, speed: pd.DataFrame, each: bool, in_full: bool, as_json: bool
-) -> bool:
-    """False if there was nothing to print."""
     if as_json:
-        rows = [*formats.records(found.drop(columns="rank")), *formats.records(speed)]
-        text = formats.as_json(rows)
+        _print_rows(found, usage)
     else:
-        text = printable(listing.changes_text(found, speed, each, in_full))
-    if text:
-        print(text)
-    return bool(text)
+        speed = found.speed_nearby if found.speed_changes.empty else found.speed_changes
+        uses = usage.uses if usage else None
+        if text := listing.changes_text(found.changes, speed, each, bool(op or usage), uses):
+            print(printable(text), end="\n\n")
+    say(" ".join([comparison.tally(found), *comparison.notes(found)]))
+    if usage:
+        # It is part of the answer, so it goes wherever the answer goes.
+        (say if as_json else print)(printable(_coverage(usage, found, ops)))
+    if fail_on_findings and (found.changes["kind"] != "added").any():
+        raise typer.Exit(1)
+    if usage and usage.unread:
+        raise Unavailable(f"{wording.count(len(usage.unread), 'file')} couldn't be read.")
+
+
+def _print_rows(found: Diff, usage: Usage | None) -> None:
+    rows = comparison.rows(found.changes, found.speed_changes)
+    if usage:
+        rows = [row | {"used_in": [use._asdict() for use in usage.uses[row["op"]]]} for row in rows]
+    print(formats.as_json(rows))
+
+
+def _coverage(usage: Usage, found: Diff, asked: list[str] | None) -> str:
+    used = sorted(op for op in usage.uses if asked is None or op in asked)
+    unchanged = [op for op in used if op in found.ops - set(found.changes["op"].unique())]
+    lacking = [op for op in used if op not in found.ops]
+    files, ops = wording.count(usage.files, "file"), wording.count(len(used), "operator")
+    lines = [f"Read {files}, and found {ops} in use."]
+    if unchanged:
+        lines.append(f"No case behaves differently for: {', '.join(unchanged)}")
+    if lacking:
+        lines.append("Not checked, since they have no case that ran on both builds:")
+        lines += [f"  {op}  {listing.place(usage.uses[op][0])}" for op in lacking]
+    if usage.unread:
+        lines += ["Not checked, since they couldn't be read:", *(f"  {u}" for u in usage.unread)]
+    return "\n".join([*lines, _STATIC])

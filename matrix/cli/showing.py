@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,29 +13,37 @@ from matrix.errors import BadInput, Unavailable
 from matrix.measuring.asv_process import run_on_store
 from matrix.store.store import Store
 
-_LOOPBACK = "127.0.0.1"
 _STREAMLIT = {
-    "server.address": _LOOPBACK,
     "server.headless": "true",
     "server.fileWatcherType": "none",
     "browser.gatherUsageStats": "false",
     "client.toolbarMode": "minimal",
+    "runner.magicEnabled": "false",
+    "runner.postScriptGC": "false",  # a full collection after each click would double its time
 }
 
 
 def app(
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8501, results: options.Results = None
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8501,
+    address: Annotated[
+        str, typer.Option(help="Where to listen. 0.0.0.0 serves everyone who can reach it.")
+    ] = "127.0.0.1",
+    results: options.Results = None,
 ) -> None:
-    """Serve the dashboard, to this machine only."""
+    """Serve the dashboard, by default to this machine only.
+
+    Example: gradwatch app --port 8600
+    """
     store = Store.at(results)
     try:
-        socket.create_server((_LOOPBACK, port)).close()
+        socket.create_server((address, port)).close()
     except OSError as error:
-        raise Unavailable(f"Port {port} can't be used: {error}. Choose one with --port.") from error
-    script = Path(__file__).parents[2] / "app/dashboard.py"
-    settings = [f"--{name}={value}" for name, value in _STREAMLIT.items()]
-    command = [sys.executable, "-P", "-m", "streamlit", "run", str(script), f"--server.port={port}"]
-    os.execv(sys.executable, [*command, *settings, "--", *([str(store.folder)] if results else [])])
+        hint = "Choose another with --port."
+        raise Unavailable(f"Port {port} of {address} can't be used: {error}. {hint}") from error
+    settings = _STREAMLIT | {"server.address": address, "server.port": str(port)}
+    command = [sys.executable, "-P", "-m", "app.serve"]
+    command += [f"--{name}={value}" for name, value in settings.items()]
+    os.execv(sys.executable, [*command, "--", *([str(store.folder)] if results else [])])
 
 
 def asv(context: typer.Context, results: options.Results = None) -> None:

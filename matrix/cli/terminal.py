@@ -2,19 +2,13 @@
 
 import contextlib
 import logging
-import re
 import sys
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """A case's name or an error's text can't steer the terminal."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+from matrix.writing.text import printable
 
 
 class Terminal(logging.Handler):

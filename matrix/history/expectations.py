@@ -26,9 +26,21 @@ def expectations(cases: Collection[Case]) -> dict[str, Expectation | None]:
     return {c.revision: stated_by_user(c) if c.own else found.get(c.revision) for c in cases}
 
 
+def answer_table() -> dict[str, pd.DataFrame]:
+    """Those of the whole suite, under their name in the cache."""
+    return {_name(): _table(_texts(list(catalog.declarations())))}
+
+
+def _name() -> str:
+    return f"expectations-{catalog.digest()}"
+
+
+def _table(texts: dict[str, str]) -> pd.DataFrame:
+    return pd.DataFrame({"revision": list(texts), "text": list(texts.values())})
+
+
 def _texts(revisions: list[str]) -> dict[str, str]:
-    name = f"expectations-{catalog.digest()}"
-    kept = derived.recall(name)
+    kept = derived.recall(_name())
     texts = (
         {}
         if kept is None
@@ -45,7 +57,7 @@ def _texts(revisions: list[str]) -> dict[str, str]:
         logging.info("Working out the right answers to %s cases, once.", f"{len(wanted):,}")
         with busy(), ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
             texts.update(zip(wanted, pool.map(_worked_out, wanted, chunksize=200), strict=True))
-    derived.keep(name, pd.DataFrame({"revision": list(texts), "text": list(texts.values())}))
+    derived.keep(_name(), _table(texts))
     return texts
 
 

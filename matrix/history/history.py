@@ -1,92 +1,112 @@
 """Everything that follows from one store, derived once and cached."""
 
+import functools
 import hashlib
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from matrix.history import derived
-from matrix.history.built_in import built_in_cases
-from matrix.history.changes import changes_in
-from matrix.history.expectations import expectations
-from matrix.history.speed import confirmed, ratios
-from matrix.history.verdicts import judged, placed
+from matrix.history.changes import between_neighbours
+from matrix.history.devices import disagreements
+from matrix.history.record import Record
+from matrix.history.speed import all_ratios, confirmed, median_times
 from matrix.quiet import busy
 from matrix.store.schema import TABLES
 from matrix.store.store import Store
 from suites import catalog
-from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation
-from suites.workloads import workloads
+
+_RECORD = ("cases", "builds", "results", "grid")
+_DERIVING = ("history/*.py", "store/*.py", "timing/estimate.py")  # under matrix/
+_WORTH_A_WORD = 1_000_000  # bytes of observations
 
 
 def fingerprint(store: Store) -> str:
     """Changes whenever the history would. Files never change, so their names and sizes suffice."""
-    files = [path for table in TABLES for path in store.files(table)]
-    found = hashlib.sha256(repr([(path.name, path.stat().st_size) for path in files]).encode())
-    found.update(catalog.digest().encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
-        found.update(source.read_bytes())
-    return found.hexdigest()[:16]
+    files = [(path.name, path.stat().st_size) for table in TABLES for path in store.files(table)]
+    return hashlib.sha256(f"{files} {catalog.digest()} {_code()}".encode()).hexdigest()[:16]
+
+
+@functools.cache
+def _code() -> str:
+    sources = [path for each in _DERIVING for path in sorted(Path(__file__).parents[1].glob(each))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 class History:
-    """Of the given operators, or of all."""
+    """Each table is read, or worked out, when it is first needed."""
 
-    def __init__(self, store: Store, ops: Sequence[str] = ()) -> None:
-        self._store = store
-        self._wanted = {"op": sorted(ops)} if ops else {}
-        self._key = hashlib.sha256(f"{fingerprint(store)} {self._wanted}".encode()).hexdigest()[:16]
-
-    @cached_property
-    def cases(self) -> dict[str, Case]:
-        """By revision. A built-in case takes its name and its prose from today's suite."""
-        stored = self._store.cases(**self._wanted)
-        if all(case.own for case in stored.values()):
-            return stored
-        today = (*workloads(), *built_in_cases())
-        return stored | {case.revision: case for case in today if case.revision in stored}
+    def __init__(self, store: Store) -> None:
+        self.store = store.frozen()
+        self.key = fingerprint(self.store)
+        self.tables: dict[str, pd.DataFrame] = {}  # those used so far, by their names in the cache
 
     @cached_property
-    def expected(self) -> dict[str, Expectation | None]:
-        return expectations(self.cases.values())
+    def record(self) -> Record:
+        cases, builds, results, grid = map(self._of_record, _RECORD)
+        cells = np.frombuffer(b"".join(grid["results"]), "<i4").reshape(len(builds), len(cases))
+        return Record(cases, builds, results, cells)
 
     @cached_property
-    def observations(self) -> pd.DataFrame:
-        return self._cached(
-            "observations", lambda: judged(self._read("observations"), self.cases, self.expected)
-        )
+    def builds(self) -> pd.DataFrame:
+        return self._of_record("builds")
 
     @cached_property
     def changes(self) -> pd.DataFrame:
-        return self._cached(
-            "changes", lambda: changes_in(self.observations, self.cases, self.expected)
-        )
+        return self._table("changes", lambda: between_neighbours(self.record))
+
+    @cached_property
+    def disagreements(self) -> pd.DataFrame:
+        return self._table("disagreements", lambda: disagreements(self.record))
 
     @cached_property
     def timings(self) -> pd.DataFrame:
-        return placed(self._read("timings").dropna(subset="seconds"))
+        return self._table("timings", lambda: median_times(self.store, self.record))
 
     @cached_property
-    def comparisons(self) -> pd.DataFrame:
-        return self._read("comparisons")
+    def ratios(self) -> pd.DataFrame:
+        return self._table("ratios", lambda: all_ratios(self.store, self.record))
 
     @cached_property
     def speed_changes(self) -> pd.DataFrame:
-        return self._cached(
-            "speed", lambda: confirmed(ratios(self.comparisons, self.cases, by_age=True))
-        )
+        return self._table("speed", lambda: confirmed(self.ratios))
 
-    def _read(self, table: str) -> pd.DataFrame:
-        """Rows that arrived after their cases were read wait for the next History."""
-        return self._store.read(table, revision=list(self.cases))
+    def complete(self) -> "History":
+        _ = self.record, self.changes, self.disagreements
+        _ = self.timings, self.ratios, self.speed_changes
+        return self
 
-    def _cached(self, name: str, derive: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-        frame = derived.recall(f"{name}-{self._key}")
-        if frame is None:
+    def _of_record(self, part: str) -> pd.DataFrame:
+        return self._table(part, lambda: self._judged[part])
+
+    @cached_property
+    def _judged(self) -> dict[str, pd.DataFrame]:
+        from matrix.history.judging import record_of  # slow to import, and seldom needed
+
+        if sum(path.stat().st_size for path in self.store.files("observations")) > _WORTH_A_WORD:
+            logging.info("Judging the results. This is done once after new ones arrive.")
+        record = record_of(self.store)
+        grid = pd.DataFrame({"results": [row.astype("<i4").tobytes() for row in record.grid]})
+        parts = dict(zip(_RECORD, (record.cases, record.builds, record.results, grid), strict=True))
+        for part, frame in parts.items():  # they refer to each other by position
+            self._hold(part, frame)
+        return parts
+
+    def _table(self, part: str, derive: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        name = f"{part}-{self.key}"
+        if name not in self.tables and (frame := derived.recall(name)) is not None:
+            self.tables[name] = frame
+        if name not in self.tables:
             with busy():
                 frame = derive()
-            derived.keep(f"{name}-{self._key}", frame)
-        return frame
+            if name not in self.tables:
+                self._hold(part, frame)
+        return self.tables[name]
+
+    def _hold(self, part: str, frame: pd.DataFrame) -> None:
+        self.tables[f"{part}-{self.key}"] = frame
+        derived.keep(f"{part}-{self.key}", frame)

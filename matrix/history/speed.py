@@ -1,58 +1,106 @@
-"""Ratios from paired samples, and the changes of speed that they confirm."""
+"""Median times, ratios from paired samples, and the changes of speed that those confirm."""
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from packaging.version import Version
 
 from matrix.history import wording
+from matrix.history.order import BUILD, SERIES, placed
+from matrix.history.record import Record
 from matrix.store.rows import Row
-from matrix.store.schema import BASE
+from matrix.store.schema import BASE, TABLES
+from matrix.store.store import Store
 from matrix.timing.estimate import estimate
 from suites.benchmarks.case import Case
 
-_KEPT = ["op", "dtype", "pass", "device", "hardware", "machine", "revision"]
-_COLUMNS = [
-    *("case", *_KEPT, "before", "after", "adjacent", "ratio", "low", "high", "significant"),
+SAME_QUESTION = ["revision", "pass", "device", "machine"]
+_KEPT = ["dtype", "pass", "device", "hardware", "machine", "revision"]
+PUBLIC = [
+    *("case", "op", *_KEPT, "before", "after", "adjacent", "ratio", "low", "high", "significant"),
     *("kind", "rounds", "seconds_before", "seconds_after", "python_before", "python_after"),
     "sentence",
 ]
-_SIDE = (*BASE, "samples")
-_SAME_QUESTION = ["revision", "pass", "device", "machine"]
+_IDENTITY = (*BUILD, "previous")
+_COLUMNS = [*PUBLIC, "subject", *(prefix + name for prefix in ("base_", "") for name in _IDENTITY)]
+_SIDES = [
+    ("before", "after"),
+    *((f"{name}_before", f"{name}_after") for name in ("seconds", "python")),
+    *((f"base_{name}", name) for name in _IDENTITY),
+]
 
 
-def ratios(comparisons: pd.DataFrame, cases: Mapping[str, Case], by_age: bool) -> pd.DataFrame:
-    """The second build's time over the first's, or with `by_age` the newer's over the older's.
+def median_times(store: Store, record: Record) -> pd.DataFrame:
+    """Where a machine timed a build twice, the newer time stands."""
+    columns = ["revision", "pass", "seconds", "machine", "python", "cpu", "gpu", *SERIES, *BUILD]
+    times = store.read("timings", columns).dropna(subset="seconds")
+    names = record.cases[["revision", "name", "op"]].rename(columns={"name": "case"})
+    return placed(times.drop_duplicates([*SAME_QUESTION, *BUILD], keep="last").merge(names))
 
-    Where a pair was measured twice, the newer measurement stands.
-    """
-    rows: list[Any] = comparisons.to_dict("records")
-    found = [_ratio(row, cases[row["revision"]], by_age) for row in rows if len(row["samples"])]
-    frame = pd.DataFrame(found, columns=_COLUMNS).astype({"significant": bool})
-    return frame.drop_duplicates([*_SAME_QUESTION, "before", "after"], keep="last")
+
+def all_ratios(store: Store, record: Record) -> pd.DataFrame:
+    revisions = store.read("comparisons", ["revision"])["revision"]
+    timed = np.flatnonzero(record.cases["revision"].isin(revisions.unique()))
+    cases = {case.revision: case for case, _ in record.subjects(timed)}
+
+    def rows() -> Iterator[Row]:
+        for batch in store.batches("comparisons", TABLES["comparisons"].names):
+            for start in range(0, batch.num_rows, 1000):
+                yield from batch.slice(start, 1000).to_pylist()
+
+    return ratios((row for row in rows() if row["revision"] in cases), cases)
+
+
+def ratios(comparisons: Iterable[Row], cases: Mapping[str, Case]) -> pd.DataFrame:
+    """The second build's time over the first's. Of two measurements, the newer stands."""
+    found = [_ratio(row, cases[row["revision"]]) for row in comparisons if row["samples"]]
+    frame = pd.DataFrame(found, columns=["date", *_COLUMNS]).sort_values("date", kind="stable")
+    frame = frame.drop_duplicates([*SAME_QUESTION, "before", "after"], keep="last")
+    return described(frame[_COLUMNS].reset_index(drop=True))
+
+
+def turned(found: pd.DataFrame) -> pd.DataFrame:
+    """The same measurements, from the second build to the first."""
+    swapped = found.rename(columns=dict(_SIDES) | {second: first for first, second in _SIDES})
+    inverse = {"ratio": 1 / found["ratio"], "low": 1 / found["high"], "high": 1 / found["low"]}
+    return described(swapped.assign(**inverse)[list(found.columns)])
+
+
+def described(found: pd.DataFrame) -> pd.DataFrame:
+    """Fill in what follows from the numbers."""
+    found = found.astype({"significant": bool, "ratio": float})
+    kinds = pd.Series(np.where(found["ratio"] > 1, "slower", "faster"), found.index, "str")
+    spoken = found[["subject", "pass", "ratio", "low", "high"]].to_dict("records")
+    return found.assign(
+        kind=kinds.where(found["significant"]),
+        adjacent=found["previous"] == found["base_version"],
+        sentence=pd.array(list(map(wording.speed_sentence, spoken)), "str"),
+    )
+
+
+def oldest_first(found: pd.DataFrame) -> pd.DataFrame:
+    place = _places([*found["base_build"].unique(), *found["build"].unique()])
+    is_backwards = found["base_build"].map(place) > found["build"].map(place)
+    rows = pd.concat([found[~is_backwards], turned(found[is_backwards])]).sort_index()
+    return rows.drop_duplicates([*SAME_QUESTION, "before", "after"], keep="last")
 
 
 def confirmed(found: pd.DataFrame) -> pd.DataFrame:
     """A change is listed once, for the narrowest pair of builds that shows it."""
+    found = oldest_first(found)
     claims = found[found["significant"] & (found["before"] != found["after"])]
-    narrowest = []
-    for _, rows in claims.groupby([*_SAME_QUESTION, "kind"]):
-        spans = {
-            at: (build_order(row["before"]), build_order(row["after"]))
-            for at, row in rows.iterrows()
-        }
-        narrowest += [
-            at
-            for at, (start, end) in spans.items()
-            if not any(
-                start <= a and b <= end and (a, b) != (start, end) for a, b in spans.values()
-            )
-        ]
-    listed = claims[claims.index.isin(narrowest)]
-    return listed.sort_values("after", key=lambda labels: labels.map(build_order), kind="stable")
+    place = _places([*claims["base_build"].unique(), *claims["build"].unique()])
+    starts, ends = (claims[name].map(place).to_numpy(int) for name in ("base_build", "build"))
+    is_narrowest = np.ones(len(claims), bool)
+    for rows in claims.groupby([*SAME_QUESTION, "kind"]).indices.values():
+        start, end = starts[rows][:, None], ends[rows][:, None]
+        holds_another = (start <= start.T) & (end >= end.T) & (end - start > end.T - start.T)
+        is_narrowest[rows] = ~holds_another.any(axis=1)
+    return claims[is_narrowest].take(np.argsort(ends[is_narrowest], kind="stable"))
 
 
 def leading(changes: pd.DataFrame) -> pd.DataFrame:
@@ -63,31 +111,26 @@ def leading(changes: pd.DataFrame) -> pd.DataFrame:
     return by_size.assign(cases=counts).drop_duplicates(["op", "kind"])
 
 
-def build_order(label: str) -> Version:
-    return Version(label.split()[0])
+def _places(builds: Sequence[str]) -> dict[str, int]:
+    return {build: at for at, build in enumerate(sorted(set(builds), key=Version))}
 
 
-def _ratio(row: Row, case: Case, by_age: bool) -> Row:
-    sides = [{name: row[prefix + name] for name in _SIDE} for prefix in ("base_", "")]
-    if by_age:
-        sides.sort(key=lambda side: Version(side["build"]))
-    first, second = sides
-    found = estimate(first["samples"], second["samples"])
-    before, after = _labels(first, second)
-    described = {
-        **{name: row[name] for name in _KEPT},
+def _ratio(row: Row, case: Case) -> Row:
+    sides = [{name: row[prefix + name] for name in (*BASE, "samples")} for prefix in ("base_", "")]
+    found = estimate(row["base_samples"], row["samples"])
+    measured: dict[str, Any] = {
+        **{name: row[name] for name in ("date", *_COLUMNS) if name in row},
         **vars(found),
+        **dict(zip(("before", "after"), _labels(*sides), strict=True)),
         "case": case.name,
-        "before": before,
-        "after": after,
-        "adjacent": second["previous"] == first["version"],
+        "op": case.op,
+        "subject": wording.subject(case),
         "significant": found.significant,
-        "kind": ("slower" if found.ratio > 1 else "faster") if found.significant else None,
     }
-    for when, side in (("before", first), ("after", second)):
-        described[f"seconds_{when}"] = statistics.median(t for ts in side["samples"] for t in ts)
-        described[f"python_{when}"] = side["python"]
-    return described | {"sentence": wording.speed_sentence(case, described)}
+    for when, side in zip(("before", "after"), sides, strict=True):
+        measured[f"seconds_{when}"] = statistics.median(t for ts in side["samples"] for t in ts)
+        measured[f"python_{when}"] = side["python"]
+    return measured
 
 
 def _labels(first: Row, second: Row) -> tuple[str, str]:

@@ -5,11 +5,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from matrix.history.record import Judged
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation, differing_parts
+from suites.benchmarks.judge import Expectation, differing_parts, values_differ
 from suites.benchmarks.outcome import Outcome
+from suites.benchmarks.program import literal
 
 _SHOWN = 6  # values, or runs of equal ones
+_IN_FULL = 64
 _ENDINGS = {
     "raised": "an error",
     "crashed": "a crash",
@@ -52,6 +55,37 @@ def summary(outcome: Outcome) -> str:
     return _ENDINGS.get(outcome.status) or brief(outcome.flat_grad)
 
 
+def gives(case: Case, expected: Expectation | None, result: Judged) -> str:
+    """The gradient, and the output too where that is what is off."""
+    outcome = result.outcome
+    if outcome.status != "ran":
+        return summary(outcome)
+    text = f"{slope_name(case)} {summary(outcome)}"
+    if expected and expected.output and outcome.output:
+        due = [target.value for target in expected.output for _ in range(expected.copies)]
+        if values_differ(outcome.output, due, expected.output, case.dtype):
+            return f"{text}, output {brief(outcome.output)} in place of {brief(due)}"
+    return text
+
+
+def right(expected: Expectation | None, digits: int = 4, most: int = _SHOWN) -> str:
+    """The expected gradient, or nothing."""
+    if expected is None or expected.grad is None:
+        return ""
+    texts = [number(target.value, digits) if target else "any" for target in expected.grad]
+    if len(set(texts)) == 1:
+        return texts[0]
+    return f"[{', '.join(texts[:most] + ['…'] * (len(texts) > most))}]"
+
+
+def exact(case: Case, values: Sequence[float]) -> str:
+    return listed(values, 17 if case.dtype in ("float64", "complex128") else 9, _IN_FULL)
+
+
+def inputs(case: Case) -> str:
+    return ", ".join(f"{t.name} = {literal(t, case.is_complex)[:500]}" for t in case.inputs)
+
+
 def subject(case: Case) -> str:
     named = f"{case.op} {case.where}" if case.where else case.name
     return named if case.dtype == "float32" else f"{named}, in {case.dtype}"
@@ -87,11 +121,14 @@ def _from_to(before: Sequence[float], after: Sequence[float]) -> str:
     return f"{number(before[at], 7)} → {number(after[at], 7)} at element {at}"
 
 
-def step(change: Any) -> str:
+def when(change: Any) -> str:
     """Only a release's direct successor can be said to have made a change."""
     before, after = change["before"], change["after"]
-    when = f"In {after} (after {before})" if change["adjacent"] else f"Between {before} and {after}"
-    return f"{when}, on {change['device']} ({change['hardware']})"
+    return f"In {after} (after {before})" if change["adjacent"] else f"Between {before} and {after}"
+
+
+def step(change: Any) -> str:
+    return f"{when(change)}, on {change['device']} ({change['hardware']})"
 
 
 def count(number: int, noun: str) -> str:
@@ -102,8 +139,8 @@ def pass_name(timed_pass: str) -> str:
     return timed_pass.replace("_", " + ")
 
 
-def speed_sentence(case: Case, row: Any) -> str:
-    return f"{subject(case)}, {pass_name(row['pass'])}: {ratio(row)}× the time ({interval(row)})"
+def speed_sentence(row: Any) -> str:
+    return f"{row['subject']}, {pass_name(row['pass'])}: {ratio(row)}× the time ({interval(row)})"
 
 
 def ratio(row: Any) -> str:

@@ -1,10 +1,8 @@
 """The work of `gradwatch run`: measure whatever the store lacks."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from packaging.version import Version
 
@@ -23,19 +21,12 @@ from suites.benchmarks.plan import Task
 from suites.oracle.eras import in_its_day
 
 _BATCH = 25_000  # cases in one asv run, which bounds the memory that a run takes
-_DIDNT_RUN = ("raised", "crashed", "timed-out", "unsupported")
-
-
-class Reporter(Protocol):
-    def say(self, text: str) -> None: ...
-
-    def counting(self, text: str, total: int) -> AbstractContextManager[Callable[[int], None]]: ...
+_FAILED = ("raised", "crashed", "timed-out", "unsupported")
 
 
 @dataclass
 class Job:
     site: Site
-    reporter: Reporter
     cases: Sequence[Case]
     timed: Sequence[Case]
     devices: Sequence[str]
@@ -56,14 +47,14 @@ class Job:
 
     def fail(self, summary: str, cause: object) -> None:
         self.failures.append(summary)
-        self.reporter.say(f"{summary}. {cause}")
+        self.site.reporter.say(f"{summary}. {cause}")
 
     def _measure(self, build: Build) -> None:
         site = self.site
         held = [Stored(site.store, build, device, site.hardware) for device in self.devices]
-        lacking = [stored for stored in held if self._unobserved(stored) or self._untimed(stored)]
+        lacking = [stored for stored in held if self._lacks(stored)]
         if not lacking:
-            self.reporter.say(f"torch {build}: already stored")
+            site.reporter.say(f"torch {build}: already stored")
             return
         with site.open(build) as interpreter:
             for stored in lacking:
@@ -76,19 +67,18 @@ class Job:
                     if self.cuda_required:
                         self.fail(f"torch {build} wasn't run on cuda", error)
                     else:
-                        self.reporter.say(f"torch {build}: cuda not run. {error}")
+                        site.reporter.say(f"torch {build}: cuda not run. {error}")
 
-    def _unobserved(self, stored: Stored, cases: Sequence[Case] = ()) -> list[Case]:
-        done = stored.observed()
-        runnable = (c for c in cases or self.cases if stored.device == "cuda" or not c.cuda_only)
-        return [case for case in runnable if case.revision not in done]
+    def _lacks(self, stored: Stored) -> bool:
+        return bool(_unobserved(stored, self.cases) or self._untimed(stored))
 
     def _untimed(self, stored: Stored) -> list[Case]:
-        done = stored.timed() | stored.observed(status=_DIDNT_RUN) if self.timed else set()
-        return [case for case in self.timed if case.revision not in done]
+        done = stored.timed() if self.timed else set()
+        running = (case for case in self.timed if stored.statuses.get(case.revision) not in _FAILED)
+        return [case for case in running if case.revision not in done]
 
     def _observe(self, bench: Bench, stored: Stored, batch: Sequence[Case]) -> None:
-        cases = self._unobserved(stored, batch)
+        cases = _unobserved(stored, batch)
         if not cases:
             return
         today, version = expectations(batch), Version(bench.interpreter.version)
@@ -98,19 +88,26 @@ class Job:
         flags = benchmarks.flags(batch, stored.outcomes(list(expected)), expected)
         label = f"torch {stored.build} on {stored.device}"
         count = wording.count(len(cases), "case")
-        with self.reporter.counting(f"{label}: running {count}", len(cases)) as advance:
+        with self.site.reporter.counting(f"{label}: running {count}", len(cases)) as advance:
             outcomes = bench.observe(tasks, flags, advance)
         for case in cases:
             if outcomes[case.revision].status == FAULT:
                 cause = outcomes[case.revision].error
                 self.fail(f"{label}: {case.name} ({case.dtype}) couldn't be run", cause)
+            else:
+                stored.statuses[case.revision] = outcomes[case.revision].status
 
     def _time(self, bench: Bench, stored: Stored) -> None:
-        faulty = {case.revision for case in self._unobserved(stored)}
+        faulty = {case.revision for case in _unobserved(stored, self.cases)}
         if cases := [case for case in self._untimed(stored) if case.revision not in faulty]:
             count = wording.count(len(cases), "case")
-            self.reporter.say(f"torch {stored.build} on {stored.device}: timing {count}")
+            self.site.reporter.say(f"torch {stored.build} on {stored.device}: timing {count}")
             bench.time(cases)
+
+
+def _unobserved(stored: Stored, cases: Sequence[Case]) -> list[Case]:
+    runnable = (case for case in cases if stored.device == "cuda" or not case.cuda_only)
+    return [case for case in runnable if case.revision not in stored.statuses]
 
 
 def _batches(cases: Sequence[Case]) -> Iterator[list[Case]]:

@@ -12,7 +12,7 @@ from matrix.measuring import asv_process, asv_results, benchmarks
 from matrix.measuring.runs import describe
 from matrix.measuring.site import Site
 from matrix.quiet import alone, busy
-from matrix.store.rows import case_key, observation_row
+from matrix.store.rows import case_key, observation_row, sample
 from matrix.store.schema import Run
 from suites.benchmarks import plan
 from suites.benchmarks.case import Case
@@ -65,7 +65,7 @@ class Bench:
             for name, case in timed.items():
                 passes = dict(zip(PASSES, found[f"times.{name}.time_call"], strict=False))
                 for timed_pass in PASSES:
-                    samples = passes.get(timed_pass) or []
+                    samples = list(map(sample, passes.get(timed_pass) or []))
                     seconds = statistics.median(samples) if samples else None
                     times = {"pass": timed_pass, "seconds": seconds, "samples": samples}
                     rows.append(case_key(case) | times)

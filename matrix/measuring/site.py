@@ -2,7 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Protocol
 
 from matrix.builds import extras
 from matrix.builds.environments import Environments
@@ -10,6 +12,12 @@ from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.measuring.hardware import Hardware
 from matrix.store.store import Store
+
+
+class Reporter(Protocol):
+    def say(self, text: str) -> None: ...
+
+    def counting(self, text: str, total: int) -> AbstractContextManager[Callable[[int], None]]: ...
 
 
 @dataclass(frozen=True)
@@ -20,7 +28,7 @@ class Site:
     packages: Sequence[extras.Extra]
     cuda: bool  # releases are installed with CUDA
     timeout: float  # seconds for one case
-    say: Callable[[str], None]
+    reporter: Reporter
 
     @contextlib.contextmanager
     def open(self, build: Build) -> Iterator[Interpreter]:

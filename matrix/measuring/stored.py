@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
-import pandas as pd
 from packaging.version import Version
 
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.measuring.hardware import Hardware
-from matrix.store.rows import outcomes_in
+from matrix.store.rows import OUTCOME, outcomes_in
 from matrix.store.store import Store
 from suites.benchmarks.outcome import Outcome
 
@@ -21,12 +21,15 @@ class Stored:
     device: str
     hardware: Hardware
 
-    def observed(self, **wanted: Collection[str]) -> set[str]:
-        found = self.store.read("observations", ["revision"], **self._this_build, **wanted)
-        return set(found["revision"].tolist())
+    @cached_property
+    def statuses(self) -> dict[str, str]:
+        """By revision. It is read once, and whoever observes more adds to it."""
+        found = self.store.read("observations", ["revision", "status"], **self._this_build)
+        return dict(zip(found["revision"].tolist(), found["status"].tolist(), strict=True))
 
     def outcomes(self, revisions: Collection[str]) -> dict[str, Outcome]:
-        return _by_revision(self.store.read("observations", revision=revisions, **self._this_build))
+        held = [revision for revision in revisions if revision in self.statuses]
+        return self._outcomes(revision=held, **self._this_build)
 
     def timed(self) -> set[str]:
         machine = [self.hardware.machine]
@@ -47,13 +50,15 @@ class Stored:
             for version in side:
                 if lacking.isdisjoint(found.loc[found["version"] == version, "revision"]):
                     continue
-                rows = self.store.read(
-                    "observations", version=[version], revision=lacking, **self._this_series
-                )
-                for revision, outcome in _by_revision(rows).items():
+                did = self._outcomes(version=[version], revision=lacking, **self._this_series)
+                for revision, outcome in did.items():
                     neighbours.setdefault(revision, []).append(outcome)
                     lacking.remove(revision)
         return neighbours
+
+    def _outcomes(self, **wanted: Collection[str]) -> dict[str, Outcome]:
+        rows = self.store.table("observations", ["revision", *OUTCOME], **wanted)
+        return dict(zip(rows["revision"].to_pylist(), outcomes_in(rows), strict=True))
 
     @property
     def _this_series(self) -> dict[str, list[str]]:
@@ -65,7 +70,3 @@ class Stored:
         if isinstance(self.build, Interpreter):
             return {**self._this_series, "build": [self.build.build], "commit": [self.build.commit]}
         return {**self._this_series, "version": [str(self.build)], "source": ["index"]}
-
-
-def _by_revision(observations: pd.DataFrame) -> dict[str, Outcome]:
-    return dict(zip(observations["revision"], outcomes_in(observations), strict=True))

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import pandas as pd
-
 from suites.benchmarks.case import Case, Input
 from suites.benchmarks.outcome import Outcome
 
 Row = dict[str, Any]
+
+OUTCOME = ("status", "stage", "error", "shape", "output", "wrt", "grad", "nodes")
 
 
 def case_row(case: Case) -> Row:
@@ -22,6 +22,11 @@ def case_from(row: Row) -> Case:
     return Case(**fields(row, Case._fields))._replace(inputs=inputs)
 
 
+def sample(seconds: float) -> float:
+    """A time, to four digits. The others are noise, and would be most of a store's size."""
+    return float(f"{seconds:.4g}")
+
+
 def case_key(case: Case) -> Row:
     return {"revision": case.revision, "case": case.name, "op": case.op, "dtype": case.dtype}
 
@@ -31,18 +36,10 @@ def observation_row(case: Case, outcome: Outcome) -> Row:
     return {**case_key(case), **outcome._asdict(), "wrt": case.wrt, "grad": grad}
 
 
-def outcomes_in(observations: pd.DataFrame) -> list[Outcome]:
-    columns = ("status", "stage", "error", "shape", "output", "wrt", "grad")
+def outcomes_in(observations: Any) -> list[Outcome]:
+    """From an Arrow table or batch."""
+    columns = (observations[name].to_pylist() for name in OUTCOME)
     return [
-        Outcome(
-            status,
-            stage if isinstance(stage, str) else None,
-            error if isinstance(error, str) else None,
-            None if shape is None else shape.tolist(),
-            None if output is None else output.tolist(),
-            None if grad is None else {n: g.tolist() for n, g in zip(wrt, grad, strict=True)},
-        )
-        for status, stage, error, shape, output, wrt, grad in zip(
-            *(observations[column].tolist() for column in columns), strict=True
-        )
+        Outcome(*fields, grad and dict(zip(wrt, grad, strict=True)), nodes or [])
+        for *fields, wrt, grad, nodes in zip(*columns, strict=True)
     ]

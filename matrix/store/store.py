@@ -2,8 +2,8 @@
 
 import logging
 import uuid
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,14 @@ from matrix.store.rows import Row, case_from, case_row
 from matrix.store.schema import Run
 from suites.benchmarks.case import Case
 
+_BATCH = 50_000  # rows
+
 
 @dataclass(frozen=True)
 class Store:
     folder: Path
     read_only: tuple[Path, ...] = ()
+    listed: Mapping[str, list[Path]] | None = None  # by table, once it is frozen
 
     @classmethod
     def at(cls, results: Path | None) -> "Store":
@@ -34,7 +37,14 @@ class Store:
             raise BadInput(f"--results needs a folder, and {results} is a file.")
         return cls(results.absolute())
 
+    def frozen(self) -> "Store":
+        """The store as it is now, whatever arrives later."""
+        # Cases are written before their results, so they are listed after them.
+        return replace(self, listed={table: self.files(table) for table in reversed(schema.TABLES)})
+
     def files(self, table: str) -> list[Path]:
+        if self.listed is not None:
+            return self.listed[table]
         folders = (*self.read_only, self.folder)
         return [path for folder in folders for path in sorted(folder.glob(f"{table}/*.parquet"))]
 
@@ -42,12 +52,18 @@ class Store:
         self, table: str, columns: Sequence[str] | None = None, **wanted: Collection[str]
     ) -> pd.DataFrame:
         """Oldest first. Each keyword keeps the rows whose column has one of the given values."""
-        frame: pd.DataFrame = self._table(table, columns, wanted).to_pandas()
+        frame: pd.DataFrame = self.table(table, columns, **wanted).to_pandas()
         return frame
+
+    def batches(self, table: str, columns: Sequence[str]) -> Iterator[Any]:
+        """Arrow record batches, in no order, for a table that may not fit in memory."""
+        for path in filter(_is_readable, self.files(table)):
+            with pq.ParquetFile(path) as file:
+                yield from file.iter_batches(_BATCH, columns=list(columns))
 
     def cases(self, **wanted: Collection[str]) -> dict[str, Case]:
         """By revision. A user may change what a case expects, and then the newest row stands."""
-        rows = self._table("cases", None, wanted).to_pylist()
+        rows = self.table("cases", None, **wanted).to_pylist()
         return {row["revision"]: case_from(row) for row in rows}
 
     def add_cases(self, cases: Collection[Case]) -> None:
@@ -72,13 +88,16 @@ class Store:
         if not rows:
             return
         # pandas would write each NaN as null, and here a NaN is the very thing observed.
-        made = pa.Table.from_pylist(rows, schema.TABLES[table])
-        with atomic(self.folder / table / f"{stem}-{uuid.uuid4().hex[:12]}.parquet") as draft:
-            pq.write_table(made, draft, compression="zstd")
+        self.add_table(table, stem, pa.Table.from_pylist(rows, schema.TABLES[table]))
 
-    def _table(
-        self, table: str, columns: Sequence[str] | None, wanted: dict[str, Collection[str]]
+    def add_table(self, table: str, stem: str, rows: Any, **packing: int) -> None:
+        with atomic(self.folder / table / f"{stem}-{uuid.uuid4().hex[:12]}.parquet") as draft:
+            pq.write_table(rows, draft, compression="zstd", **packing)
+
+    def table(
+        self, table: str, columns: Sequence[str] | None = None, **wanted: Collection[str]
     ) -> Any:
+        """As `read`, but an Arrow table."""
         layout = schema.TABLES[table]
         names = list(dict.fromkeys([*(columns or layout.names), "date"]))
         filters = [

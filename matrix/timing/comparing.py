@@ -4,12 +4,10 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import asdict
 
-import pandas as pd
-
 from matrix.builds.specs import Build
 from matrix.measuring.runs import describe
 from matrix.measuring.site import Site
-from matrix.store.rows import case_key
+from matrix.store.rows import Row, case_key
 from matrix.store.schema import BASE
 from matrix.timing.paired import measure_paired
 from suites.benchmarks.case import Case
@@ -17,14 +15,14 @@ from suites.benchmarks.case import Case
 
 def compare(
     site: Site, base: Build, other: Build, passes: Sequence[tuple[Case, str]], device: str
-) -> pd.DataFrame:
+) -> list[Row]:
     """Gives the rows that it stored."""
     with contextlib.ExitStack() as stack:
         in_lock_order = sorted({base, other}, key=str)  # so that two commands can't deadlock
         opened = {build: stack.enter_context(site.open(build)) for build in in_lock_order}
-        site.say(f"torch {other} against {base} on {device}: timing in pairs")
+        site.reporter.say(f"torch {other} against {base} on {device}: timing in pairs")
         found = measure_paired(
-            (opened[base], opened[other]), passes, device, site.timeout, site.say
+            (opened[base], opened[other]), passes, device, site.timeout, site.reporter.say
         )
     of_base, run = (describe(opened[build], site.hardware, device) for build in (base, other))
     rows = [
@@ -38,4 +36,4 @@ def compare(
         for each in found
     ]
     site.store.add("comparisons", run, rows)
-    return pd.DataFrame([row | asdict(run) for row in rows])
+    return [row | asdict(run) for row in rows]

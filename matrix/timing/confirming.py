@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build, is_build
-from matrix.history.verdicts import BUILD, placed
+from matrix.history.order import BUILD, placed
 from matrix.measuring.site import Site
 from matrix.timing.comparing import compare
 from suites.benchmarks.case import Case
@@ -31,7 +31,7 @@ def confirm_suspects(
         if all(site.environments.has(each, site.cuda) for each in (base, other)):
             compare(site, base, other, passes, device)
         else:
-            site.say(f"Some times differ. To confirm that: gradwatch time {base} {other}")
+            site.reporter.say(f"Some times differ. To confirm that: gradwatch time {base} {other}")
 
 
 def against_baseline(

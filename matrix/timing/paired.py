@@ -8,6 +8,7 @@ import psutil
 
 from matrix.builds.interpreter import Interpreter
 from matrix.quiet import alone
+from matrix.store.rows import sample
 from matrix.timing.estimate import is_settled
 from matrix.timing.partners import Partner
 from suites.benchmarks.case import Case
@@ -62,7 +63,7 @@ def _add_round(samples: Samples, first: Partner, second: Partner) -> None:
             seconds = partner.run_slice()
             if seconds is None:
                 break
-            times[partner].append(seconds)
+            times[partner].append(sample(seconds))
         else:
             samples.first.append(times[first])
             samples.second.append(times[second])

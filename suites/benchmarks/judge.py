@@ -142,11 +142,20 @@ def values_differ(
         rounding = ACCURACY[dtype] * max(1, abs(a), abs(b))
         target = targets[at * len(targets) // len(first)] if targets else None
         if target and math.isfinite(target.value):
+            if _is_cancellation(a, b, target):
+                continue
             # Two results that share an error, to two digits, differ only by its rounding.
             rounding = max(rounding, target.tolerance, abs(a - target.value) / 200)
         if abs(a - b) > 2 * rounding:  # each side may be off by the tolerance
             return True
     return False
+
+
+def _is_cancellation(a: float, b: float, target: Target) -> bool:
+    """It explains both errors, and either both are noise or they agree to two digits."""
+    errors = abs(a - target.value), abs(b - target.value)
+    alike = min(errors) > target.tolerance or abs(a - b) < abs(target.value) / 100
+    return alike and max(errors) <= target.doubt
 
 
 def _judge_detection(expected: Expectation, outcome: Outcome) -> Judgement:

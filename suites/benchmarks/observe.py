@@ -21,10 +21,15 @@ _UNSUPPORTED = re.compile(
     r"|positional argument)"
     r"|^NotImplementedError"
     r"|not implemented|not supported|does ?n[o']t support|[Uu]nsupported|only supports?"
+    r"|is not differentiable with respect to argument"
 )
 
 # These mean the same in a built-in case. In a user's, they may well be a slip.
-_NOT_YET = re.compile(r"^AttributeError|does not require grad|Expected object of scalar type")
+_NOT_YET = re.compile(
+    r"^AttributeError|does not require grad|Expected object of scalar type"
+    r"|dtype Byte.*dtype BFloat16|dtype BFloat16.*dtype Byte"  # 1.2 has the dtype, but no kernels
+    r"|: map::at$|unsopported reduction"  # segment_reduce, for a reduction that it lacks
+)
 
 # Paths say who ran the case and where, and are no part of the behaviour.
 _PATH = re.compile(r"(?<![\w:/.)\]])/(?:[^\s/'\":]+/)+")

@@ -10,7 +10,9 @@ from . import plan
 from .judge import differ, judge
 from .outcome import FAULT, Outcome
 from .plan import Task
-from .workers import ATTEMPTS, forked, import_torch, observe_all
+from .workers import ATTEMPTS, ATTEMPTS_NEAR_A_CRASH, forked, import_torch, observe_all
+
+_ERRATIC = ("crashed", "unstable")
 
 
 def sweep(device: str, timeout: float) -> dict[str, int]:
@@ -28,7 +30,7 @@ def sweep(device: str, timeout: float) -> dict[str, int]:
     verdicts: dict[str, str | None] = {}
     cases = [task.case for task in tasks.values()]
     with plan.path(plan.OUTCOMES).open("w") as log:
-        for attempt in range(ATTEMPTS):
+        for attempt in range(ATTEMPTS_NEAR_A_CRASH):
             again = []
             for case, outcome in observe_all(cases, device, timeout, attempt):
                 key, task = case.revision, tasks[case.revision]
@@ -49,6 +51,8 @@ def _runs_needed(task: Task, outcome: Outcome, verdict: str | None) -> int:
     if outcome.status in ("unsupported", "unstable", FAULT):
         return 1
     differs = any(differ(outcome, n, task.expected, task.case.dtype) for n in task.neighbours)
+    if differs and any(each.status in _ERRATIC for each in (outcome, *task.neighbours)):
+        return 2 if outcome.status == "timed-out" else ATTEMPTS_NEAR_A_CRASH
     if verdict == "wrong" or differs:
         return 2 if outcome.status == "timed-out" else ATTEMPTS
     # With no neighbour and no right answer to vouch for it, it could later pass for a change.

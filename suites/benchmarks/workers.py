@@ -11,6 +11,7 @@ import ctypes
 import gc
 import multiprocessing
 import os
+import random
 import resource
 import signal
 import sys
@@ -28,6 +29,8 @@ _M_PERTURB = -6
 # read from uninitialised memory differs between attempts.
 _PERTURBATIONS = (0x01, 0xBF, 0xFF)
 ATTEMPTS = len(_PERTURBATIONS)
+# Whether a write out of bounds ends the process depends on what lies next to the tensor.
+ATTEMPTS_NEAR_A_CRASH = 24
 
 
 def import_torch() -> None:
@@ -121,7 +124,8 @@ def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) 
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(attempt)
     with contextlib.suppress(AttributeError):  # only glibc has mallopt
-        ctypes.CDLL(None).mallopt(_M_PERTURB, _PERTURBATIONS[attempt])
+        ctypes.CDLL(None).mallopt(_M_PERTURB, _PERTURBATIONS[attempt % ATTEMPTS])
+    _held = _scatter_heap(attempt) if attempt >= ATTEMPTS else []
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, 1)
     os.dup2(silence, 2)
@@ -131,3 +135,12 @@ def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) 
         sender.send(outcome)
         if "CUDA error" in (outcome.error or ""):
             return  # every later CUDA call in this process would fail too
+
+
+def _scatter_heap(seed: int) -> list[Any]:
+    """Leave holes, so that the next tensors get other neighbours. Keep what this gives."""
+    import torch
+
+    generator = random.Random(seed)
+    tensors = [torch.empty(generator.randrange(1, 64)) for _ in range(400)]
+    return generator.sample(tensors, generator.randrange(len(tensors)))

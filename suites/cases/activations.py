@@ -6,7 +6,7 @@ from mpmath import mp
 
 from suites.declare import SATURATED, WITH_HALVES
 from suites.families import elementwise, unary
-from suites.references import clamp, erfc, sigmoid, softplus
+from suites.references import clamp, erfc, hardswish, sigmoid, softplus
 
 STEEP = [10, SATURATED, -SATURATED]
 SELU_SCALE, SELU_ALPHA = 1.0507009873554804934, 1.6732632423543772848
@@ -33,7 +33,7 @@ activation("relu", lambda x: max(x, 0))
 activation("relu6", lambda x: clamp(x, 0, 6), [6])
 activation("hardtanh", lambda x: clamp(x, -1, 1), [-1, 1])
 activation("hardsigmoid", lambda x: clamp(x + 3, 0, 6) / 6, [-3, 3])
-activation("hardswish", lambda x: x * clamp(x + 3, 0, 6) / 6, [-3, 3])
+activation("hardswish", hardswish, [-3, 3])
 activation("leaky_relu", lambda x: leaky(x, 0.01))
 activation("rrelu", lambda x: leaky(x, 0.25), arguments="0.125, 0.375")
 activation("threshold", lambda x: max(x, 0.5), [0.5], "0.5, 0.5")

@@ -9,6 +9,7 @@ from mpmath import mp
 from suites.declare import WITH_HALVES, case, from_expression
 from suites.oracle.answers import Derived, Stated
 from suites.references import along, mean, normalize, standardize, std, var
+from suites.workloads import ANOMALY
 
 founding = partial(case, founding=True, timed=True)
 
@@ -131,7 +132,6 @@ zero_norm(
 
 # detect_anomaly
 
-ANOMALY = "torch.autograd.set_detect_anomaly(True)"
 CUSTOM = """\
 class Custom(torch.autograd.Function):
     @staticmethod

@@ -86,6 +86,7 @@ for op, expr in [
     weighted(op, expr, lambda x: [0, *x[1:]], TRIPLES)
 
 SHAPES = {CONTROL: ORDINARY, "with one element": [2.0], **EMPTY}
+EMPTIED = ("masked_select", "repeat", "narrow")
 moved: list[tuple[str, str, Any]] = [
     ("masked_select", "x.masked_select(x > 9)", lambda x: []),
     ("flip", "x.flip(0)", lambda x: x[::-1]),
@@ -101,4 +102,4 @@ moved: list[tuple[str, str, Any]] = [
     ("pad", "F.pad(x, (1, 1))", lambda x: [0, *x, 0]),
 ]
 for op, expr, reference in moved:
-    weighted(op, expr, reference, SHAPES)
+    weighted(op, expr, reference, SHAPES, aside="empty result" if op in EMPTIED else "")

@@ -14,6 +14,7 @@ from suites.references import (
     along,
     clamp,
     cosine,
+    hardswish,
     logsumexp,
     norm,
     normalize,
@@ -31,10 +32,6 @@ def reported(name: str, op: str, where: str, expr: str, answer: Any, **given: An
 
 def each(function: Any) -> Any:
     return lambda x: [function(value) for value in x]
-
-
-def hardswish(x: Any) -> Any:
-    return x * clamp(x + 3, 0, 6) / 6
 
 
 reported("norm-zero", "norm", "at a zero vector", "x.norm()", norm, x=[0, 0])

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,6 +54,22 @@ def analyse(question: Question) -> Analysis:
         if all(map(math.isfinite, values)):
             return _at_finite_inputs(question)
         return _towards_infinity(question)
+
+
+def section(question: Question, element: int, values: Sequence[float]) -> list[float]:
+    """The outputs' weighted sum as one element takes these values; NaN outside the domain."""
+    by_name = {tensor.name: tensor for tensor in question.inputs}
+    point = np.array([mp.mpf(v) for name in question.wrt for v in by_name[name].values], object)
+    function, sums = _flattened(question), []
+    with mp.workprec(100), np.errstate(all="ignore"):
+        for value in values:
+            point[element] = mp.mpf(value)
+            outputs = function(point)
+            if outputs is None:
+                sums.append(math.nan)
+            else:
+                sums.append(float(_weights(question, len(outputs)) @ floats(outputs)))
+    return sums
 
 
 def _at_finite_inputs(question: Question) -> Analysis:

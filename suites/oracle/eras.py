@@ -9,12 +9,17 @@ _COMPLEX = "Up to 1.6, PyTorch's notes gave complex gradients JAX's convention, 
 _COSINE = "Before 1.12, cosine_similarity bounded the product of the norms, as its docs then said."
 
 
+def earlier_docs(case: Case) -> tuple[tuple[int, ...], str]:
+    """The minor from which today's docs hold, and what they said before it."""
+    if case.own:
+        return (), ""
+    if case.is_complex:
+        return (1, 7), _COMPLEX
+    if case.op == "cosine_similarity" and any(not any(tensor.values) for tensor in case.inputs):
+        return (1, 12), _COSINE
+    return (), ""
+
+
 def in_its_day(case: Case, expected: Expectation | None, version: Version) -> Expectation | None:
-    if expected is None or case.own:
-        return expected
-    if case.is_complex and version.release < (1, 7):
-        return expected._replace(excuse=_COMPLEX)
-    if case.op == "cosine_similarity" and version.release < (1, 12):
-        has_zero_vector = any(not any(tensor.values) for tensor in case.inputs)
-        return expected._replace(excuse=_COSINE) if has_zero_vector else expected
-    return expected
+    since, excuse = earlier_docs(case)
+    return expected._replace(excuse=excuse) if expected and version.release < since else expected

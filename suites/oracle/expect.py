@@ -27,6 +27,11 @@ def expect(case: Case, answer: Answer) -> Expectation:
     return _stated(case, answer) if isinstance(answer, Stated) else _derived(case, answer)
 
 
+def question_of(case: Case, answer: Derived) -> Question:
+    inputs = tuple(_rounded(tensor, case, answer.elementwise) for tensor in case.inputs)
+    return Question(answer.reference, inputs, case.wrt, case.upstream, case.order, case.is_complex)
+
+
 def _stated(case: Case, answer: Stated) -> Expectation:
     def targets(values: tuple[float, ...] | None) -> list[Target] | None:
         return None if values is None else [_target(case.dtype, (v, v, v)) for v in values]
@@ -43,11 +48,9 @@ def _stated(case: Case, answer: Stated) -> Expectation:
 
 def _derived(case: Case, answer: Derived) -> Expectation:
     copies = case.inputs[0].size if answer.elementwise else 1
-    inputs = tuple(_rounded(tensor, case, answer.elementwise) for tensor in case.inputs)
+    question = question_of(case, answer)
+    inputs = question.inputs
     values = [value for tensor in inputs for value in tensor.values]
-    question = Question(
-        answer.reference, inputs, case.wrt, case.upstream, case.order, case.is_complex
-    )
     try:
         found = analyse(question)
         if found.slopes.on_edge and any(str(value) == "-0.0" for value in values):

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from matrix.cli.terminal import printable
+from matrix.writing.text import printable
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:

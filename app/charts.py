@@ -1,0 +1,74 @@
+"""The two plots, as Vega-Lite. Each series has a dash or a shape as well as a colour."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from matrix.history import wording
+from matrix.history.order import version_of
+from matrix.questions.curves import Curve
+
+_REACH = 0.4  # of the plot, to either side, for a slope's line
+_LEGEND = {"orient": "bottom", "title": None, "labelLimit": 600, "direction": "vertical"}
+
+
+def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
+    """The function, and a line through its point for each slope. A NaN has no line to draw."""
+    middle = len(curve.xs) // 2
+    x, y = curve.xs[middle], curve.ys[middle]
+    finite = [value for value in curve.ys if math.isfinite(value)]
+    width, height = curve.xs[-1] - x, (max(finite) - min(finite)) or 1
+    points = [
+        {"x": a, "y": b if math.isfinite(b) else None, "line": "the function"}
+        for a, b in zip(curve.xs, curve.ys, strict=True)
+    ]
+    for versions, slope in returned:
+        name = f"{versions}: slope {wording.number(slope)}" + ", so no line" * math.isnan(slope)
+        run = _REACH * min(width, height / abs(slope) if slope else width)
+        rise = math.copysign(_REACH * height, slope) if math.isinf(slope) else run * slope
+        for side in (-1, 1):
+            end = (x, None) if math.isnan(slope) else (x + side * run, y + side * rise)
+            points.append({"x": end[0], "y": end[1], "line": name})
+    series = {"field": "line", "type": "nominal", "sort": None, "legend": _LEGEND}
+    axes = {
+        "x": _axis("x", curve.variable) | {"scale": {"zero": False, "nice": False}},
+        "y": _axis("y", "weighted sum of the output") | {"scale": {"zero": False}},
+    }
+    lines = {
+        "data": {"values": points},
+        "mark": {"type": "line", "strokeWidth": 2.5},
+        "encoding": axes | {"color": series, "strokeDash": series},
+    }
+    dot = {"data": {"values": [{"x": x, "y": y}]}, "mark": {"type": "circle", "size": 70}}
+    st.vega_lite_chart(spec={"height": 340, "layer": [lines, dot | {"encoding": axes}]})
+
+
+def times(levels: pd.DataFrame) -> None:
+    """One line for each case, with each step's interval, and a mark at each confirmed change."""
+    shown = levels[["case", "build", "kind", "step"]].assign(
+        **{name: levels[name] * 1e6 for name in ("seconds", "low", "high")}
+    )
+    order = sorted(shown["build"].unique(), key=version_of)
+    series = {"field": "case", "type": "nominal", "legend": _LEGEND}
+    time = _axis("seconds", "µs") | {"scale": {"type": "log", "nice": False, "padding": 12}}
+    kinds = {"domain": ["slower", "faster"], "range": ["triangle-up", "triangle-down"]}
+    marks = {"field": "kind", "type": "nominal", "scale": kinds, "legend": _LEGEND}
+    layers = [
+        {"mark": "line", "encoding": {"y": time, "strokeDash": series}},
+        {"mark": "rule", "encoding": {"y": time | {"field": "low"}, "y2": {"field": "high"}}},
+        {
+            "transform": [{"filter": "datum.kind == 'slower' || datum.kind == 'faster'"}],
+            "mark": {"type": "point", "filled": True, "size": 110, "opacity": 1},
+            "encoding": {"y": time, "shape": marks, "tooltip": {"field": "step"}},
+        },
+    ]
+    builds = {"field": "build", "type": "ordinal", "sort": order, "title": None}
+    shared = {"x": builds | {"axis": {"labelOverlap": True}}, "color": series}
+    st.vega_lite_chart(shown, {"height": 380, "encoding": shared, "layer": layers})
+
+
+def _axis(field: str, title: str) -> dict[str, Any]:
+    return {"field": field, "type": "quantitative", "title": title}

@@ -1,0 +1,1 @@
+"""One module for each page. Streamlit would take a folder called pages for its own."""

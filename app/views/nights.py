@@ -1,0 +1,6 @@
+def show(history):
+    pass
+
+
+def warnings(history):
+    return []

@@ -1,0 +1,56 @@
+"""From an operator, a module or a symptom to the cases that show it."""
+
+import pandas as pd
+
+from app import markup, tables
+from app.choice import typed
+from app.markup import Html, tag
+from matrix.history import wording
+from matrix.history.history import History
+from matrix.questions.blame import blame
+from matrix.questions.search import search
+from matrix.questions.spans import series_of, spans, story
+
+_EXAMPLES = ("std nan", "LayerNorm", "StdBackward0", "normalize huge", "clamp", "crash")
+_SHOWN = 25
+
+
+def show(history: History) -> None:
+    markup.show(tag("h1", "Is it torch or me?"))
+    label = "An operator, a module, a symptom, or the error from detect_anomaly"
+    query = typed(label, "q", "std nan")
+    examples = markup.joined(markup.link(each, "search", q=each) for each in _EXAMPLES)
+    if not query.strip():
+        markup.show(tag("p", "For example: ", examples))
+        return
+    hits = search(history, query)
+    ops = markup.joined(markup.link(op, "grid", op=op) for op in hits.ops)
+    parts = [tag("p", "All cases by version: ", ops)] if hits.ops else []
+    if not hits.cases.empty:
+        count = f"{wording.count(len(hits.cases), 'case')}, the likeliest first."
+        more = f" The first {_SHOWN} are shown." * (len(hits.cases) > _SHOWN)
+        parts += [markup.remark(count, more), _table(history, hits.cases[:_SHOWN])]
+    elif hits.ops:
+        parts.append(markup.notice("No case of it has shown that symptom on a measured build."))
+    else:
+        nearest = markup.joined(markup.link(op, "search", q=op) for op in hits.nearest)
+        hint = ("Did you mean ", nearest, "?") if hits.nearest else ("Try ", examples, ".")
+        said = "No case matches, which says nothing about whether torch is right there. "
+        parts.append(markup.notice(said, *hint))
+    markup.show(*parts)
+
+
+def _table(history: History, cases: pd.DataFrame) -> Html:
+    at = cases.index.tolist()
+    builds = next(iter(series_of(history, at).values()))
+    rows = [
+        [
+            markup.case_link(case.name, case.dtype, case.title or wording.subject(case)),
+            story(history, found) or tables.state(found[-1].result),
+            blame(history, found),
+        ]
+        for (case, _), found in zip(
+            history.record.subjects(at), spans(history, builds, at), strict=True
+        )
+    ]
+    return markup.table(["Case", "The gradient", "Is it torch?"], rows)

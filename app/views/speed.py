@@ -1,0 +1,119 @@
+"""Did it get slower?"""
+
+import pandas as pd
+import streamlit as st
+
+from app import charts, markup, tables
+from app.choice import choose
+from app.markup import Html, tag
+from matrix.history import wording
+from matrix.history.history import History
+from matrix.history.order import version_of
+from matrix.questions.levels import levels
+from matrix.store.rows import Row
+from matrix.writing.formats import records
+from suites.workloads import SIZES
+
+_PASSES = ["forward_backward", "forward"]
+_ROWS = 60  # the newest, in one table
+_CHART = (
+    "Each build was timed in turns with an older one. A bar is that step's 95% interval, and a "
+    "triangle is a confirmed change. Small errors add up along a line, so trust the steps."
+)
+
+
+def show(history: History) -> None:
+    markup.show(tag("h1", "Did it get slower?"))
+    ops = sorted({*history.timings["op"].unique(), *history.ratios["op"].unique()})
+    if not ops:
+        markup.show(tag("p", "Times: ", markup.badge("not run"), " To measure them:"))
+        st.code("gradwatch time 1.6.0 1.7.1 --op std", language="bash")
+        return
+    left, right, _ = st.columns(3)
+    with left:
+        op = choose("Operator", "op", ops, "std")
+    with right:
+        timed_pass = choose("Pass", "pass", _PASSES)
+    ratios, times = (
+        rows[(rows["op"] == op) & (rows["pass"] == timed_pass)]
+        for rows in (history.ratios, history.timings)
+    )
+    if ratios.empty:
+        markup.show(
+            tag("p", "Paired times: ", markup.badge("not run"), " gradwatch time measures them.")
+        )
+    for (device, hardware, _), rows in ratios.groupby(["device", "hardware", "machine"]):
+        markup.show(tag("h2", f"{op} on {device} ({hardware})"), markup.remark(_CHART))
+        _charts(levels(rows))
+        markup.show(_steps(rows))
+    markup.show(*absolute_times(times), *_newest(history.speed_changes))
+
+
+def absolute_times(times: pd.DataFrame) -> list[Html]:
+    parts = []
+    for (device, _), rows in times.groupby(["device", "machine"]):
+        listed = [
+            {
+                "row": f"{row['label']}, Python {row['python']}",
+                "column": f"{row['case']}, {wording.pass_name(row['pass'])}",
+                "cell": wording.duration(row["seconds"]),
+            }
+            for row in records(rows[rows["label"].isin(rows["label"].unique()[-_ROWS:])])
+        ]
+        model = rows["gpu" if device == "cuda" else "cpu"].iloc[0]
+        caution = markup.remark("Medians, taken at different moments, so they confirm nothing.")
+        parts.append(markup.folded(f"Absolute times on {device} ({model})", caution, _grid(listed)))
+    return parts
+
+
+def _charts(found: pd.DataFrame) -> None:
+    """A size's boundary and ordinary input share a chart."""
+    sizes = [found[found["case"].str.contains(f"-{size}-")] for size in SIZES]
+    groups = [rows for rows in sizes if len(rows)] or [found] * bool(len(found))
+    for column, rows in zip(st.columns(len(groups) or 1), groups, strict=False):
+        with column:
+            charts.times(rows)
+
+
+def _steps(ratios: pd.DataFrame) -> Html:
+    def cell(row: Row) -> Html:
+        claim = [" ", markup.badge(row["kind"])] if row["significant"] else []
+        interval = markup.faint(f"({wording.interval(row)})")
+        return tag("span", f"{wording.ratio(row)}× ", markup.whole(interval), *claim)
+
+    newest = sorted(ratios["after"].unique(), key=version_of)[-_ROWS:]
+    rows = sorted(
+        records(ratios[ratios["after"].isin(newest)]), key=lambda r: newest.index(r["after"])
+    )
+    listed = [
+        {
+            "row": f"{row['after']} over {row['before']}" + " *" * bool(wording.pythons(row)),
+            "column": row["case"],
+            "cell": cell(row),
+        }
+        for row in rows
+    ]
+    pythons = "* The Pythons differ too, and Python's own speed is part of a tiny tensor's time."
+    has_star = any(each["row"].endswith("*") for each in listed)
+    return tag("div", tag("h3", "Ratios of time"), _grid(listed), markup.remark(pythons * has_star))
+
+
+def _grid(listed: list[dict[str, str]]) -> Html:
+    columns = sorted({each["column"] for each in listed})
+    cells: dict[str, dict[str, str]] = {}
+    for each in reversed(listed):
+        cells.setdefault(each["row"], {})[each["column"]] = each["cell"]
+    absent = markup.badge("not run")
+    rows = (
+        [markup.whole(row), *(got.get(c, absent) for c in columns)] for row, got in cells.items()
+    )
+    return markup.table(["Build", *columns], rows, "gw-grid")
+
+
+def _newest(changes: pd.DataFrame) -> list[Html]:
+    if changes.empty:
+        return []
+    pair = ["before", "after", "device", "machine"]
+    rows = changes[(changes[pair] == changes[pair].iloc[-1]).all(axis=1)]
+    heading = f"The latest confirmed changes, of all operators. {wording.step(rows.iloc[0])}"
+    return [tag("h2", heading), tables.speed(rows)]

@@ -1,0 +1,30 @@
+"""From what a user typed to what a history holds."""
+
+from matrix.builds import specs
+from matrix.cli import options
+from matrix.errors import BadInput
+from matrix.history.built_in import built_in_cases
+from matrix.history.history import History
+from matrix.questions.diff import measured_versions
+
+EMPTY = "Nothing has been measured yet. Start with `gradwatch run 1.6.0 1.7.0 --op std`."
+
+
+def stored_operators(history: History, given: list[str] | None) -> list[str]:
+    if not given:
+        return []
+    known = set(history.record.cases["op"].unique())
+    if not known.issuperset(given):
+        known |= {case.op for case in built_in_cases()}
+    return options.operators(given, known)
+
+
+def measured(history: History, spec: str) -> specs.Build:
+    versions = measured_versions(history)
+    if not versions:
+        raise BadInput(EMPTY)
+    try:
+        return specs.only(spec, specs.resolve(spec, lambda: versions))
+    except specs.NoSuchRelease as error:
+        hint = f"Nearest: {error.nearest}. To measure it, run `gradwatch run {spec}`."
+        raise BadInput(f"torch {spec} hasn't been measured. {hint}") from error

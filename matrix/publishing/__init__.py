@@ -1,0 +1,1 @@
+"""The history that ships with the product."""

@@ -1,0 +1,1 @@
+"""What people ask of a history. The terminal and the dashboard show the same answers."""

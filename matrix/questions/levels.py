@@ -1,0 +1,36 @@
+"""Put one case's paired ratios on a scale of time, so that they can be drawn as a line."""
+
+import math
+import statistics
+from typing import Any
+
+import pandas as pd
+
+from matrix.history.speed import SAME_QUESTION
+from matrix.questions.chains import chains
+
+_COLUMNS = ["case", "pass", "device", "machine", "build", "seconds", "low", "high", "kind", "step"]
+
+
+def levels(ratios: pd.DataFrame) -> pd.DataFrame:
+    """A build's time is that of its pair's older build, times the ratio; so is its interval.
+
+    The ratios leave one factor open. It is fitted to all the times that were seen, which averages
+    out the machine's drift.
+    """
+    found = []
+    for _, rows in chains(ratios).groupby(SAME_QUESTION):
+        points: dict[str, dict[str, Any]] = {}
+        factors: dict[str, list[float]] = {}
+        for row in rows.to_dict("records"):
+            start = {**row, "build": row["before"], "root": row["before"], "kind": None, "step": ""}
+            base = points.setdefault(row["before"], start | dict.fromkeys(_COLUMNS[5:8], 1.0))
+            sizes = zip(_COLUMNS[5:8], (row["ratio"], row["low"], row["high"]), strict=True)
+            point = {**row, "build": row["after"], "root": base["root"], "step": row["sentence"]}
+            points[row["after"]] = point | {name: base["seconds"] * size for name, size in sizes}
+            factor = row["seconds_before"] / base["seconds"]
+            factors.setdefault(base["root"], []).append(math.log(factor))
+        for point in points.values():
+            factor = math.exp(statistics.fmean(factors[point["root"]]))
+            found.append(point | {name: point[name] * factor for name in _COLUMNS[5:8]})
+    return pd.DataFrame(found, columns=_COLUMNS)
