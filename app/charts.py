@@ -12,7 +12,8 @@ from matrix.history.order import version_of
 from matrix.questions.curves import Curve
 
 _REACH = 0.4  # of the plot, to either side, for a slope's line
-_LEGEND = {"orient": "bottom", "title": None, "labelLimit": 600, "direction": "vertical"}
+_LEGEND = {"orient": "bottom", "title": None, "labelLimit": 600}
+_COLOURS = ["#2f81f7", "#e8590c", "#2da44e", "#a371f7", "#d4a72c", "#db61a2"]
 
 
 def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
@@ -32,7 +33,13 @@ def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
         for side in (-1, 1):
             end = (x, None) if math.isnan(slope) else (x + side * run, y + side * rise)
             points.append({"x": end[0], "y": end[1], "line": name})
-    series = {"field": "line", "type": "nominal", "sort": None, "legend": _LEGEND}
+    series = {
+        "field": "line",
+        "type": "nominal",
+        "sort": None,
+        "legend": _LEGEND | {"orient": "right"},
+    }
+    colours = series | {"scale": {"range": ["#999", *_COLOURS]}}
     axes = {
         "x": _axis("x", curve.variable) | {"scale": {"zero": False, "nice": False}},
         "y": _axis("y", "weighted sum of the output") | {"scale": {"zero": False}},
@@ -40,7 +47,7 @@ def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
     lines = {
         "data": {"values": points},
         "mark": {"type": "line", "strokeWidth": 2.5},
-        "encoding": axes | {"color": series, "strokeDash": series},
+        "encoding": axes | {"color": colours, "strokeDash": series},
     }
     dot = {"data": {"values": [{"x": x, "y": y}]}, "mark": {"type": "circle", "size": 70}}
     st.vega_lite_chart(spec={"height": 340, "layer": [lines, dot | {"encoding": axes}]})
@@ -52,7 +59,7 @@ def times(levels: pd.DataFrame) -> None:
         **{name: levels[name] * 1e6 for name in ("seconds", "low", "high")}
     )
     order = sorted(shown["build"].unique(), key=version_of)
-    series = {"field": "case", "type": "nominal", "legend": _LEGEND}
+    series = {"field": "case", "type": "nominal", "legend": _LEGEND | {"symbolType": "stroke"}}
     time = _axis("seconds", "µs") | {"scale": {"type": "log", "nice": False, "padding": 12}}
     kinds = {"domain": ["slower", "faster"], "range": ["triangle-up", "triangle-down"]}
     marks = {"field": "kind", "type": "nominal", "scale": kinds, "legend": _LEGEND}
@@ -66,8 +73,11 @@ def times(levels: pd.DataFrame) -> None:
         },
     ]
     builds = {"field": "build", "type": "ordinal", "sort": order, "title": None}
-    shared = {"x": builds | {"axis": {"labelOverlap": True}}, "color": series}
-    st.vega_lite_chart(shown, {"height": 380, "encoding": shared, "layer": layers})
+    shared = {
+        "x": builds | {"axis": {"labelOverlap": True}},
+        "color": series | {"scale": {"range": _COLOURS}},
+    }
+    st.vega_lite_chart(shown, {"height": 420, "encoding": shared, "layer": layers})
 
 
 def _axis(field: str, title: str) -> dict[str, Any]:

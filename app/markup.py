@@ -25,6 +25,12 @@ _STATES = {
     "crashed": ("↯", "fatal"),
     "timed-out": ("…", "fatal"),
     "failed": ("↯", "fatal"),
+    "findings": ("!", "warn"),
+    "recovered": ("✓", "good"),
+    "quiet": ("✓", "good"),
+    "no new build": ("○", "absent"),
+    "stale": ("!", "warn"),
+    "device-dependent": ("≠", "warn"),
     "unsupported": ("∅", "lacking"),
     "not run": ("○", "absent"),
 }

@@ -1,10 +1,12 @@
 """The history that the pages show, read again whenever the store has grown."""
 
+import functools
 import sys
 import threading
 from pathlib import Path
 
 from matrix.history.history import History
+from matrix.nightly import nights
 from matrix.questions.overview import all_findings
 from matrix.store.store import Store
 
@@ -25,3 +27,14 @@ def history(of: Store) -> History:
             all_findings(current.complete())
             _held.append(current)
         return _held[0]
+
+
+def nights_of(shown: History) -> list[nights.Night]:
+    """They arrive without changing the history, so the store is listed afresh."""
+    current = Store(shown.store.folder, shown.store.read_only)
+    return _nights(current, tuple(current.files("nights")))
+
+
+@functools.lru_cache(maxsize=1)
+def _nights(current: Store, files: tuple[Path, ...]) -> list[nights.Night]:
+    return nights.read(current)

@@ -8,23 +8,31 @@ import fcntl
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 from matrix.folders import cache_folder
 
 
 def alone() -> AbstractContextManager[None]:
     """For timing."""
-    return _locked(fcntl.LOCK_EX, "Waiting for other gradwatch work to end before timing.")
+    return alone_in(_shared(), "Waiting for other gradwatch work to end before timing.")
 
 
 def busy() -> AbstractContextManager[None]:
     """For any other heavy work, of which there may be several at once."""
-    return _locked(fcntl.LOCK_SH, "Waiting while another gradwatch is timing.")
+    return _locked(_shared(), fcntl.LOCK_SH, "Waiting while another gradwatch is timing.")
+
+
+def alone_in(path: Path, waiting: str) -> AbstractContextManager[None]:
+    return _locked(path, fcntl.LOCK_EX, waiting)
+
+
+def _shared() -> Path:
+    return cache_folder() / "locks/quiet.lock"
 
 
 @contextlib.contextmanager
-def _locked(mode: int, waiting: str) -> Iterator[None]:
-    path = cache_folder() / "locks/quiet.lock"
+def _locked(path: Path, mode: int, waiting: str) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         try:

@@ -11,13 +11,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.builds.environments import Environments
-from matrix.builds.index import Index
 from matrix.builds.interpreter import Interpreter, probe
+from matrix.measuring.bench import Bench
 from matrix.measuring.hardware import this_machine
-from matrix.measuring.measure import Bench
-from matrix.measuring.site import Site
-from matrix.store.store import Store
 from matrix.timing.estimate import Estimate, estimate
 from matrix.timing.paired import measure_paired
 from suites.benchmarks.case import Case
@@ -64,12 +60,9 @@ def paired(first: Interpreter, second: Interpreter, cases: list[Case]) -> list[E
 
 def asv_alarms(build: Interpreter, cases: list[Case], folder: Path) -> tuple[int, int]:
     """The same build under two names, compared by asv with its default settings."""
-    site = Site(
-        Store(folder), Environments(Index(), 0, print), this_machine(), [], False, 20, print
-    )
     names = [f"{build.version}+{copy}" for copy in "ab"]
     for name in names:
-        Bench(site, replace(build, build=name), "cpu").time(cases)
+        Bench(replace(build, build=name), this_machine(), "cpu", 20, folder / "asv").time(cases)
     command = [sys.executable, "-m", "matrix.cli.main", "asv", "compare", *names]
     table = subprocess.check_output([*command, f"--results={folder}"], text=True)
     marks = [line.split("|")[1].strip() for line in table.splitlines() if "time_call" in line]

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import difflib
+import json
 import keyword
 import math
 import symtable
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from suites.benchmarks.case import Case, Input
-from suites.benchmarks.program import RESERVED
+from suites.benchmarks.program import RESERVED, literal
 from suites.dtypes import FORMATS
 from suites.revision import revised
 
@@ -21,6 +22,7 @@ MAX_BYTES = 5_000_000
 MAX_CASES = 10_000
 MAX_ELEMENTS = 100_000
 MAX_DIMENSIONS = 8
+MISTAKES = (ValueError, OverflowError, RecursionError, MemoryError)
 
 _REQUIRED = ("name", "expr", "inputs")
 _KEYS = (*_REQUIRED, "op", "setup", "upstream", "wrt", "dtypes", "grad", "order")
@@ -37,23 +39,34 @@ def read(path: Path, packages: str = "") -> list[Case]:
     try:
         tables = _tables(path)
     except (OSError, ValueError, RecursionError) as error:
-        raise BadCaseFile(f"{path}: {_cause(error)}") from error
+        raise BadCaseFile(f"{path}: {cause(error)}") from error
     cases: list[Case] = []
     names = set()
     for position, table in enumerate(tables, 1):
         try:
-            declared = _cases(table, packages)
+            declared = cases_in(table, packages)
             if declared[0].name in names:
                 raise ValueError("an earlier case has this name")
-        except (ValueError, OverflowError, RecursionError, MemoryError) as error:
+        except MISTAKES as error:
             named = f" ({table['name']})" if table.get("name") else ""
-            raise BadCaseFile(f"{path}, case {position}{named}: {_cause(error)}") from error
+            raise BadCaseFile(f"{path}, case {position}{named}: {cause(error)}") from error
         names.add(declared[0].name)
         cases += declared
     return cases
 
 
-def _cause(error: Exception) -> str:
+def as_text(case: Case) -> str:
+    """A file that holds this one case of a user's, without its expectation."""
+    fields = {key: getattr(case, key) for key in ("name", "op", "expr", "setup", "wrt", "order")}
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
+    lines += [f'dtypes = ["{case.dtype}"]'] + [f"upstream = {list(case.upstream or ())}"] * bool(
+        case.upstream
+    )
+    lines += [f'inputs."{tensor.name}" = {literal(tensor, False)}' for tensor in case.inputs]
+    return "\n".join(["[[case]]", *lines, ""])
+
+
+def cause(error: Exception) -> str:
     if isinstance(error, RecursionError | MemoryError):
         return "it is nested too deeply"
     if isinstance(error, UnicodeDecodeError):
@@ -76,7 +89,7 @@ def _tables(path: Path) -> list[dict[str, Any]]:
     return tables
 
 
-def _cases(table: dict[str, Any], packages: str) -> list[Case]:
+def cases_in(table: dict[str, Any], packages: str) -> list[Case]:
     _check_names(table, _KEYS, "key")
     for key in _REQUIRED:
         if not table.get(key):

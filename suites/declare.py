@@ -18,6 +18,17 @@ COMPLEX = ("complex64", "complex128")
 # Covers the vector body, at two AVX-512 registers of half floats, and leaves a scalar tail.
 LONG = 67
 
+# On CUDA these have two kernels, cuDNN's and torch's own, so their cases run with each.
+_USE_CUDNN = (
+    "batch_norm",
+    "instance_norm",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "ctc_loss",
+    "grid_sample",
+)
+
 DECLARED: list[tuple[Case, Answer]] = []
 
 
@@ -87,6 +98,8 @@ def case(
         )
         declared = declared._replace(where=_with_numbers(declared.where, dtype))
         DECLARED.append((revised(declared), answer))
+        if op in _USE_CUDNN and not declared.setup and declared.mode == "backward":
+            DECLARED.append((revised(_without_cudnn(declared)), answer))
 
 
 def excused(answer: Derived | Reference, excuse: str) -> Derived:
@@ -96,6 +109,17 @@ def excused(answer: Derived | Reference, excuse: str) -> Derived:
 def from_expression(reference: Reference, cause: str) -> Derived:
     """For a composition that can miss the true answer although each operator in it is right."""
     return excused(reference, f"This comes from the expression, not from an operator: {cause}")
+
+
+def _without_cudnn(declared: Case) -> Case:
+    return declared._replace(
+        name=f"{declared.name}-no-cudnn",
+        where=f"{declared.where}, without cuDNN",
+        title=declared.title and f"{declared.title}, without cuDNN",
+        setup="torch.backends.cudnn.enabled = False",
+        cuda_only=True,
+        timed=False,
+    )
 
 
 def _with_numbers(where: str, dtype: str) -> str:

@@ -2,14 +2,15 @@ import os
 
 import pytest
 from hypothesis import settings
+from nightly_index import NightlyIndex
 from product import NEWEST, ROOT, gradwatch
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # Installed builds stay between test runs, but apart from the user's own.
-os.environ.setdefault("GRADWATCH_CACHE", str(ROOT / ".tools/cache"))
-os.environ["GRADWATCH_CPU_INDEX"] = "off"
+SHARED_CACHE = os.environ.setdefault("GRADWATCH_CACHE", str(ROOT / ".tools/cache"))
+os.environ["GRADWATCH_CPU_INDEX"] = os.environ["GRADWATCH_NIGHTLY_INDEX"] = "off"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,6 +35,25 @@ def old_python(founding_store):
 
 
 @pytest.fixture(scope="session")
+def nan_python(founding_store):
+    """A Python with torch 1.6.0, where std of a constant has a NaN gradient."""
+    return python_of("1.6.0")
+
+
+@pytest.fixture
+def index(tmp_path):
+    with NightlyIndex(tmp_path / "wheels").served() as served:
+        yield served
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """For made-up nightlies, which must never be found in the cache that tests share."""
+    monkeypatch.setenv("GRADWATCH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
 def newest_store(tmp_path_factory):
     """The whole suite on the newest release."""
     results = tmp_path_factory.mktemp("newest")
@@ -47,4 +67,4 @@ def new_python(newest_store):
 
 
 def python_of(version):
-    return f"{os.environ['GRADWATCH_CACHE']}/environments/torch-{version}-cpu/bin/python"
+    return f"{SHARED_CACHE}/environments/torch-{version}-cpu/bin/python"

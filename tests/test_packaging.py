@@ -41,4 +41,10 @@ def test_it_installs_and_runs(packaged, founding_store, tmp_path):
     arguments = ["1.6.0", "1.7.0", "--op=std_mean", "--no-timing", "--device=cpu"]
     gradwatch("run", *arguments, "--results=results", **options)
     assert "gradient NaN → 0" in gradwatch("changes", "--results=results", **options).stdout
-    assert list(tool.glob("lib/*/site-packages/app/dashboard.py"))
+    assert list(tool.glob("lib/*/site-packages/app/style.css"))
+
+    (tmp_path / "model.py").write_text("import torch\ntorch.clip(x, 0, 1)")
+    fresh = {"GRADWATCH_CACHE": str(tmp_path / "cache")}
+    done = gradwatch("diff", "2.9.1", "2.14.0", "--used-in=model.py", env=fresh, **options)
+    assert "clamp at its bounds" in done.stdout
+    assert not list(tmp_path.glob("cache/derived/*"))  # it answered from what it shipped with

@@ -122,7 +122,7 @@ def _safe_form(history: History, case: Case) -> list[Html]:
     named = cases[(cases["name"] == case.safe_form) & cases["observed"] & ~cases["own"]]
     if named.empty:
         return [tag("h2", "The safe form"), tag("p", markup.badge("not run"), f" {case.safe_form}")]
-    at = int((named["dtype"] == case.dtype).idxmax())
+    at = int(named.index[int((named["dtype"] == case.dtype).argmax())])
     ((safe, expected),) = history.record.subjects([at])
     found = spans(history, next(iter(series_of(history, [at]).values())), [at])[0]
     return [

@@ -175,4 +175,4 @@ def _by_urgency(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _speed_of(history: History, series: str) -> pd.DataFrame:
     speed = history.speed_changes
-    return speed[series_name(speed) == series]
+    return speed[pd.Series(series_name(speed)) == series]

@@ -1,6 +1,61 @@
-def show(history):
-    pass
+"""Each night's outcome."""
+
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from app import markup, source
+from app.markup import Html, tag
+from matrix.history.history import History
+from matrix.nightly import nights
+from matrix.nightly.nights import Finding, Night
+from matrix.writing import summary
+
+_SHOWN = 90  # nights
+_BUILDS = 4  # named in one cell
 
 
-def warnings(history):
-    return []
+def show(history: History) -> None:
+    stored = source.nights_of(history)
+    markup.show(tag("h1", "The nightly job"), *warnings(history))
+    if not stored:
+        markup.show(tag("p", markup.badge("not run"), " No night is stored here. This runs one:"))
+        st.code("gradwatch nightly", language="bash")
+        return
+    rows = map(_cells, stored[::-1][:_SHOWN])
+    markup.show(markup.table(["Night (UTC)", "Outcome", "Measured", "What happened"], rows))
+
+
+def warnings(history: History) -> list[Html]:
+    measured = None if history.builds.empty else history.builds["date"].max()
+    said = nights.staleness(source.nights_of(history), measured, datetime.now(UTC))
+    link = markup.link("See the nights.", "nights")
+    return [markup.notice(markup.badge("stale"), f" {' '.join(said)} ", link)] if said else []
+
+
+def _cells(night: Night) -> list[str]:
+    builds = ", ".join(night.measured[-_BUILDS:])
+    more = len(night.measured) - _BUILDS
+    details = [tag("div", summary.headline(night)), *map(_finding, night.findings)]
+    details += [tag("div", tag("code", failure)) for failure in night.failures]
+    details += [tag("div", markup.faint(line)) for line in night.against_release[-1:]]
+    details += [tag("div", markup.faint(f"{len(night.left)} left for next time."))] * bool(
+        night.left
+    )
+    return [
+        markup.whole(f"{night.date:%Y-%m-%d %H:%M}"),
+        markup.badge(night.outcome),
+        builds + f", and {more} older" * (more > 0),
+        tag("div", *details),
+    ]
+
+
+def _finding(finding: Finding) -> Html:
+    doubt = "" if finding.confirmed else " Not run again on both sides."
+    return tag(
+        "div",
+        markup.badge("recovered" if finding.recovery else finding.kind),
+        " ",
+        markup.case_link(finding.case, finding.dtype, finding.sentence),
+        markup.faint(f" {summary.builds(finding)}; {summary.extent(finding)}.{doubt}"),
+    )

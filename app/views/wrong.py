@@ -40,8 +40,11 @@ def show(history: History) -> None:
         markup.remark(f"Among the {ran} that were run on it. Each operator's plainest case leads.")
     ]
     for heading, rows in standing(history, builds).items():
-        count = f"{wording.count(len(rows), 'case')} of {wording.count(rows['op'].nunique(), 'operator')}"
-        parts += [tag("h2", f"{heading}: {count}"), markup.remark(_MEANINGS[heading])]
+        cases, ops = (
+            wording.count(len(rows), "case"),
+            wording.count(rows["op"].nunique(), "operator"),
+        )
+        parts += [tag("h2", f"{heading}: {cases} of {ops}"), markup.remark(_MEANINGS[heading])]
         parts += [_table(rows)] * bool(len(rows))
     markup.show(*parts)
 

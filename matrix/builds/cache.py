@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -12,10 +13,17 @@ from matrix.folders import cache_folder
 
 GB = 10**9
 READY = "gradwatch-ready.json"  # written last, and touched at each use
+_OURS = re.compile(r"torch-\d+(\.\d+)+(\.(post|dev)\d+)?-(cpu|cuda)")
 
 
 def environments_folder() -> Path:
     return cache_folder() / "environments"
+
+
+def environments() -> list[Path]:
+    """Only what gradwatch has made: someone may have put other things beside them."""
+    found = environments_folder().glob("torch-*")
+    return [path for path in found if _OURS.fullmatch(path.name) and not path.is_symlink()]
 
 
 def lock(environment: Path) -> BaseFileLock:
@@ -39,9 +47,9 @@ def shrink_to(limit: float) -> None:
     """Remove the least recently used environments, but none that is in use."""
 
     def fits() -> bool:
-        return size(environments_folder(), uv_cache()) <= limit
+        return size(*environments(), uv_cache()) <= limit
 
-    for environment in sorted(environments_folder().glob("torch-*"), key=_last_use):
+    for environment in sorted(environments(), key=_last_use):
         if fits():
             return
         with contextlib.suppress(Timeout), lock(environment).acquire(timeout=0):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +11,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from matrix.builds import cache
-from matrix.builds.index import Index, Release
-from matrix.builds.interpreter import Interpreter, probe
+from matrix.builds.index import Index, Release, configured_url
+from matrix.builds.interpreter import Interpreter, probe, variables
 from matrix.builds.pythons import python_for
 from matrix.builds.specs import Build
 from matrix.builds.uv import uv
@@ -25,8 +26,8 @@ def numpy_for(version: Version) -> str:
 
 
 def installed() -> set[Version]:
-    ready = cache.environments_folder().glob(f"torch-*/{cache.READY}")
-    return {Version(path.parent.name.split("-")[1]) for path in ready}
+    ready = (path for path in cache.environments() if (path / cache.READY).exists())
+    return {Version(path.name.split("-")[1]) for path in ready}
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Environments:
         return replace(found, version=str(version), **json.loads(marker.read_text()))
 
     def _installed(self, version: Version, folder: Path, cuda: bool) -> Interpreter:
-        release = self.index.releases.get(version)
+        release = self.index.find(version)
         if release is None:
             raise Unavailable("The index no longer has it.")
         python = python_for(release)
@@ -75,6 +76,7 @@ class Environments:
         try:
             uv("venv", "--no-project", "--python", python, folder)
             self._install(release, folder, cuda)
+            _check_import(folder)
             with atomic(folder / cache.READY) as draft:
                 draft.write_text(json.dumps({"previous": release.previous}, default=str))
             if found := self._ready(version, folder):
@@ -86,11 +88,17 @@ class Environments:
 
     def _install(self, release: Release, folder: Path, cuda: bool) -> None:
         excludes = folder / "excludes.txt"
-        excludes.write_text("triton\n")  # large, and only torch.compile uses it
+        excludes.write_text("triton\npytorch-triton\n")  # large, and only torch.compile uses it
         command: list[str | Path] = ["pip", "install", "--python", folder, "--excludes", excludes]
-        command += [f"torch=={release.version}", numpy_for(release.version)]
+        small = "+cpu" * bool(release.source and not cuda and "cpu" in release.variants)
+        command += [f"torch=={release.version}{small}", numpy_for(release.version)]
         if release.version.major == 1:
             command.append("setuptools<70")  # 1.10 imports pkg_resources.packaging, unannounced
+        if release.source:
+            # A broken wheel may have been replaced since. What torch needs can come from either.
+            command += ["--refresh-package", "torch"]
+            uv(*command, index=configured_url(), first_index=release.source)
+            return
         small_wheels = os.environ.get("GRADWATCH_CPU_INDEX")
         if not (cuda or self.index.chosen or small_wheels == "off"):
             source = ["--index", small_wheels] if small_wheels else ["--torch-backend", "cpu"]
@@ -100,6 +108,22 @@ class Environments:
             except Unavailable:
                 self.say(f"torch {release.version}: no CPU wheel, so taking the default index's")
         uv(*command, index=self.index.url)
+
+
+def _check_import(folder: Path) -> None:
+    """Or a broken wheel would stay in the cache. This also compiles what every run imports."""
+    done = subprocess.run(
+        [folder / "bin/python", "-c", "import torch"],
+        cwd=folder,
+        env=variables(managed=True),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
+        raise Unavailable(f"Its wheel was installed, but `import torch` fails: {cause}")
 
 
 def _folder(version: Version, cuda: bool) -> Path:

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import distributions
@@ -17,6 +16,7 @@ from matrix.builds.environments import numpy_for
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.uv import uv
 from matrix.errors import BadInput, Unavailable
+from matrix.folders import scratch
 from matrix.quiet import busy
 
 Extra = Requirement | Path
@@ -55,8 +55,8 @@ def added(
     if not extras:
         yield interpreter
         return
-    with tempfile.TemporaryDirectory(prefix="gradwatch-") as name:
-        target, excludes, constraints = (Path(name) / n for n in ("with", "not.txt", "only.txt"))
+    with scratch() as folder:
+        target, excludes, constraints = (folder / n for n in ("with", "not.txt", "only.txt"))
         excludes.write_text("torch\n")
         constraints.write_text(numpy_for(Version(interpreter.version)))
         command: list[str | Path] = ["pip", "install", "--python", interpreter.executable]

@@ -1,5 +1,7 @@
 """A Python that has torch, and which torch that is."""
 
+from __future__ import annotations
+
 import json
 import os
 import subprocess

@@ -1,57 +1,65 @@
 """From what a user typed to the builds that it means."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
+from datetime import date
 from pathlib import Path
 
 import pandas as pd
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from matrix.builds.dates import date_of, typed_date
 from matrix.builds.interpreter import Interpreter, probe
-from matrix.errors import BadInput
+from matrix.errors import BadInput, Unavailable
 
 Build = Version | Interpreter
+Listing = Callable[[], Sequence[Version]]  # oldest first
 
-_FORMS = (
-    "A build is a version (2.14.0), a minor (2.14), a range (1.6..2.0), latest, all, or the path "
-    "of a Python that has torch."
+MAX_LENGTH = 4096
+FORMS = (
+    "a version (2.14.0), a minor (2.14), a range (1.6..2.0), latest, all, nightly, a nightly's "
+    "version, a range of dates (2026-12-01..2026-12-07), or the path of a Python that has torch"
 )
 
 
 class NoSuchRelease(BadInput):
-    def __init__(self, version: Version, releases: Sequence[Version]) -> None:
-        below = [release for release in releases if release < version][-1:]
-        above = [release for release in releases if release > version][:1]
-        self.nearest = " and ".join(map(str, below + above))
-        super().__init__(f"The index has no release {version} of torch. Nearest: {self.nearest}.")
+    def __init__(self, asked: object, nearest: Sequence[Version], what: str = "release") -> None:
+        self.nearest = " and ".join(map(str, nearest)) or "none"
+        super().__init__(f"The index has no {what} {asked} of torch. Nearest: {self.nearest}.")
 
 
 def resolve(
-    spec: str, releases: Callable[[], Sequence[Version]], known: Collection[Version] = ()
+    spec: str, releases: Listing, known: Collection[Version] = (), nightlies: Listing = list
 ) -> list[Build]:
-    """`releases` asks the index. A path, or a full version that is `known`, doesn't call it."""
+    """The listings ask an index. A path, or a full version that is `known`, calls neither."""
     spec = spec.strip()
+    if len(spec) > MAX_LENGTH or "\0" in spec:
+        raise BadInput(f"{spec[:40]!r}… isn't a build. A build is {FORMS}.")
     if os.sep in spec:
-        return [_named_python(spec)]
-    if spec == "all":
-        return [*releases()]
-    if spec == "latest":
-        return [releases()[-1]]
+        return [probe(Path(os.path.expanduser(spec)))]  # noqa: PTH111 (an unknown ~user is a path)
+    if spec.lower() == "all":
+        return [*_some(releases(), "release")]
     if ".." in spec:
-        return [*_range(spec, releases)]
-    if _parsed(spec) is None and spec and os.path.exists(spec):  # noqa: PTH110 (any length)
-        return [_named_python(spec)]
-    version = _version(spec)
-    if len(version.release) > 2 and version in known:
-        return [version]
-    return [_matching(version, releases())[-1]]
+        return [*_range(spec, releases, nightlies)]
+    asked = _parsed(spec)
+    is_word = spec.lower() in ("", "latest", "nightly")
+    if asked is None and not is_word and os.path.exists(spec):  # noqa: PTH110 (any length)
+        return [probe(Path(spec))]
+    if asked is not None and len(asked.release) > 2 and asked in known:
+        return [asked]
+    return [_matching(spec, releases, nightlies)[-1]]
 
 
 def only(spec: str, builds: Sequence[Build]) -> Build:
     if len(builds) > 1:
         raise BadInput(f"{spec} is {len(builds)} builds, and one is needed here.")
     return builds[0]
+
+
+def version(build: Build) -> Version:
+    return Version(build.version) if isinstance(build, Interpreter) else build
 
 
 def is_build(rows: pd.DataFrame, build: Build, prefix: str = "") -> "pd.Series[bool]":
@@ -61,42 +69,71 @@ def is_build(rows: pd.DataFrame, build: Build, prefix: str = "") -> "pd.Series[b
     return rows[f"{prefix}version"] == str(build)
 
 
-def _named_python(spec: str) -> Interpreter:
-    return probe(Path(spec).expanduser())
-
-
 def _parsed(text: str) -> Version | None:
-    try:
-        return Version(Version(re.sub(r"^(py)?torch\s*(==|-)?", "", text.strip())).public)
-    except InvalidVersion:
-        return None
+    with contextlib.suppress(ValueError):
+        return Version(Version(re.sub(r"(?i)^(py)?torch\s*(==|-)?", "", text)).public)
+    return None
 
 
-def _version(text: str) -> Version:
-    version = _parsed(text)
-    if version is None:
-        raise BadInput(f"{text!r} isn't a build. {_FORMS}")
-    return version
+def _is_nightly(text: str) -> bool:
+    parsed = _parsed(text)
+    return text.lower() == "nightly" or bool(typed_date(text) or (parsed and parsed.is_devrelease))
 
 
-def _range(spec: str, releases: Callable[[], Sequence[Version]]) -> list[Version]:
-    """Both ends count, with all their patches, and either may be left out."""
-    ends = [end.strip() for end in spec.split("..", 1)]
-    start, end = (None if end in ("", "latest") else _version(end) for end in ends)
-    every = releases()
-    first = _matching(start, every)[0] if start else every[-1 if ends[0] else 0]
-    last = _matching(end, every)[-1] if end else every[-1]
-    if first > last:
-        raise BadInput(f"The range {spec} is reversed. Write it as {ends[1]}..{ends[0]}.")
-    return [version for version in every if first <= version <= last]
-
-
-def _matching(version: Version, releases: Sequence[Version]) -> list[Version]:
-    digits = version.release
-    if len(digits) > 2 or version.is_prerelease:
-        found = [release for release in releases if release == version]
+def _matching(text: str, releases: Listing, nightlies: Listing) -> Sequence[Version]:
+    """All that one word stands for: a minor has several patches."""
+    if text.lower() == "latest":
+        return _some(releases(), "release")[-1:]
+    if text.lower() == "nightly":
+        return _some(nightlies(), "nightly")[-1:]
+    if day := typed_date(text):
+        return _dated(day, day, nightlies())
+    asked = _parsed(text)
+    if asked is None:
+        raise BadInput(f"{text[:200]!r} isn't a build. A build is {FORMS}.")
+    every, digits = nightlies() if asked.is_devrelease else releases(), asked.release
+    if len(digits) > 2 or asked.is_prerelease:
+        found = [each for each in every if each == asked]
     else:
-        found = [release for release in releases if release.release[: len(digits)] == digits]
+        found = [each for each in every if each.release[: len(digits)] == digits]
     if not found:
-        raise NoSuchRelease(version, releases)
+        nearest = [v for v in every if v < asked][-1:] + [v for v in every if v > asked][:1]
+        raise NoSuchRelease(asked, nearest, "nightly" if asked.is_devrelease else "release")
     return found
+
+
+def _range(spec: str, releases: Listing, nightlies: Listing) -> Sequence[Version]:
+    """Both ends count, with all their patches, and either may be left out."""
+    start, end = (text.strip() for text in spec.split("..", 1))
+    reversed_range = BadInput(f"The range {spec} is reversed. Write it as {end}..{start}.")
+    days = typed_date(start), typed_date("" if end.lower() == "nightly" else end)
+    if any(days):
+        if (start and not days[0]) or (end.lower() not in ("", "nightly") and not days[1]):
+            raise BadInput(f"The range {spec} mixes a date with a version. Use two of one kind.")
+        first_day, last_day = days[0] or date.min, days[1] or date.max
+        if first_day > last_day:
+            raise reversed_range
+        return _dated(first_day, last_day, nightlies())
+    kinds = {_is_nightly(text) for text in (start, end) if text} or {False}
+    every = sorted(each for kind in kinds for each in (nightlies if kind else releases)())
+    first = _matching(start, releases, nightlies)[0] if start else _some(every, "release")[0]
+    last = _matching(end, releases, nightlies)[-1] if end else every[-1]
+    if first > last:
+        raise reversed_range
+    return [each for each in every if first <= each <= last]
+
+
+def _dated(first: date, last: date, nightlies: Sequence[Version]) -> list[Version]:
+    dated = [each for each in nightlies if len(str(each.dev)) == 8]
+    if found := [each for each in dated if first <= date_of(each) <= last]:
+        return found
+    nearest = [each for each in dated if date_of(each) < first][-1:]
+    nearest += [each for each in dated if date_of(each) > last][:1]
+    days = [str(day) for day in dict.fromkeys((first, last)) if day not in (date.min, date.max)]
+    raise NoSuchRelease("..".join(days), nearest, "nightly")
+
+
+def _some(versions: Sequence[Version], what: str) -> Sequence[Version]:
+    if not versions:
+        raise Unavailable(f"The package index has no {what} of torch.")
+    return versions

@@ -21,9 +21,17 @@ def coverage(
     cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
     results: options.Results = None,
 ) -> None:
-    """List the functions in a build's derivatives.yaml that have no built-in case."""
+    """List the functions in a build's derivatives.yaml that have no built-in case.
+
+    Example: gradwatch coverage 2.16
+    """
     terminal, source = Terminal(), Index(index)
-    chosen = specs.only(build, specs.resolve(build, lambda: list(source.releases), installed()))
+    chosen = specs.only(
+        build,
+        specs.resolve(
+            build, lambda: list(source.releases), installed(), lambda: list(source.nightlies)
+        ),
+    )
     environments = Environments(source, cache_limit * cache.GB, terminal.say)
     with environments.open(chosen, cuda=False) as interpreter:
         functions = differentiable_functions(interpreter)

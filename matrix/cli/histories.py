@@ -23,8 +23,12 @@ def measured(history: History, spec: str) -> specs.Build:
     versions = measured_versions(history)
     if not versions:
         raise BadInput(EMPTY)
+    nightlies = [version for version in versions if version.is_devrelease]
+    releases = [version for version in versions if not version.is_devrelease] or versions
+    if spec.strip().lower() == "nightly" and not nightlies:
+        raise BadInput("No nightly has been measured. Run `gradwatch run nightly`.")
     try:
-        return specs.only(spec, specs.resolve(spec, lambda: versions))
+        return specs.only(spec, specs.resolve(spec, lambda: releases, (), lambda: nightlies))
     except specs.NoSuchRelease as error:
         hint = f"Nearest: {error.nearest}. To measure it, run `gradwatch run {spec}`."
         raise BadInput(f"torch {spec} hasn't been measured. {hint}") from error

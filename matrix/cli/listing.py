@@ -36,6 +36,16 @@ def changes_text(
     return "\n\n".join(blocks)
 
 
+def devices_text(apart: pd.DataFrame, each: bool) -> str:
+    blocks = []
+    for (version, gpu), rows in apart.groupby(["version", "hardware"], sort=False):
+        counts = rows.groupby("op")["op"].transform("size").astype(str) + " differ"
+        shown = rows if each else rows.assign(cases=counts).drop_duplicates("op")
+        lines = _lines(formats.records(shown.assign(kind="differs")), {})
+        blocks.append("\n".join([f"In {version}, from the CPU to CUDA ({gpu})", *lines]))
+    return "\n\n".join(blocks)
+
+
 def ratio_table(ratios: pd.DataFrame) -> str:
     first = ratios.iloc[0]
     before, after = first["before"], first["after"]

@@ -1,6 +1,5 @@
 """`gradwatch run` and `gradwatch time`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
@@ -8,21 +7,15 @@ import typer
 
 from matrix.builds import extras, specs
 from matrix.cli import listing, options
-from matrix.cli.sites import raise_for, resolved, site_at
+from matrix.cli.sites import devices_for, raise_for, resolved, site_at, suite_for
 from matrix.errors import BadInput, Unavailable
 from matrix.history import speed
-from matrix.history.built_in import built_in_cases
-from matrix.measuring.hardware import this_machine
+from matrix.measuring.hardware import NO_GPU, this_machine
 from matrix.measuring.job import Job
 from matrix.timing.comparing import compare
 from matrix.writing import formats
 from matrix.writing.text import printable
-from suites import casefile
-from suites.benchmarks.case import Case
 from suites.benchmarks.stopwatch import PASSES
-from suites.workloads import workloads
-
-_NO_GPU = "nvidia-smi shows no GPU on this machine."
 
 
 def run(
@@ -30,10 +23,7 @@ def run(
     op: options.Ops = None,
     cases: options.CaseFile = None,
     with_: options.With = None,
-    device: Annotated[
-        list[options.Device] | None,
-        typer.Option(help="By default cpu, and cuda too where there is a GPU."),
-    ] = None,
+    device: options.Devices = None,
     timing: Annotated[bool, typer.Option(help="Time the builds too.")] = True,
     baseline: Annotated[
         str | None,
@@ -44,16 +34,18 @@ def run(
     cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
     results: options.Results = None,
 ) -> None:
-    """Measure builds of torch. Work that is already stored isn't repeated."""
+    """Measure builds of torch. Work that is already stored isn't repeated.
+
+    Example: gradwatch run 2.13 latest --op clamp --no-timing
+    """
     if baseline and not timing:
         raise BadInput("--baseline is for timing, so it can't go with --no-timing.")
     packages = [extras.parse(text) for text in with_ or ()]
-    suite, timed = _suite(cases, packages, op)
+    suite, timed = suite_for(cases, packages, op)
     hardware = this_machine()
-    asked = list(dict.fromkeys(each.value for each in device or ()))
-    devices = [each for each in asked or ("cpu", "cuda") if each == "cpu" or hardware.gpu]
+    devices, cuda_required = devices_for(device, hardware)
     site = site_at(results, index, cache_limit, hardware, packages, "cuda" in devices, timeout)
-    job = Job(site, suite, timed if timing else [], devices, "cuda" in asked)
+    job = Job(site, suite, timed if timing else [], devices, cuda_required)
 
     base = specs.only(baseline, resolved(site, baseline)) if baseline else None
     chosen: list[specs.Build] = []
@@ -62,10 +54,10 @@ def run(
             chosen += resolved(site, spec)
         except Unavailable as error:
             job.fail(f"torch {spec} wasn't measured", error)
-    if not hardware.gpu and "cuda" in asked:
-        job.fail("cuda wasn't run", _NO_GPU)
-    elif not hardware.gpu and not asked:
-        site.reporter.say(f"cuda: not run. {_NO_GPU}")
+    if not hardware.gpu and cuda_required:
+        job.fail("cuda wasn't run", NO_GPU)
+    elif not hardware.gpu and not device:
+        site.reporter.say(f"cuda: not run. {NO_GPU}")
     if devices:
         job.run(list(dict.fromkeys(chosen)), base)
     raise_for(job.failures)
@@ -84,15 +76,18 @@ def time(
     cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
     results: options.Results = None,
 ) -> None:
-    """Time builds in pairs with the first one, and say which differences are real."""
+    """Time builds in pairs with the first one, and say which differences are real.
+
+    Example: gradwatch time 1.6.0 1.7.1 --op std
+    """
     packages = [extras.parse(text) for text in with_ or ()]
-    timed = {case.revision: case for case in _suite(cases, packages, op, timed_only=True)[1]}
+    timed = {case.revision: case for case in suite_for(cases, packages, op, timed_only=True)[1]}
     hardware, on_gpu = this_machine(), device == "cuda"
     site = site_at(results, index, cache_limit, hardware, packages, on_gpu, timeout)
     base = specs.only(baseline, resolved(site, baseline))
     others = [build for spec in builds for build in resolved(site, spec)]
     if on_gpu and not hardware.gpu:
-        raise Unavailable(f"cuda wasn't run. {_NO_GPU}")
+        raise Unavailable(f"cuda wasn't run. {NO_GPU}")
 
     site.store.add_cases(timed.values())
     passes = [(case, timed_pass) for case in timed.values() for timed_pass in PASSES]
@@ -112,19 +107,3 @@ def time(
     elif found:
         print(printable("\n\n".join(map(listing.ratio_table, found))))
     raise_for(failures)
-
-
-def _suite(
-    file: Path | None, packages: list[extras.Extra], ops: list[str] | None, timed_only: bool = False
-) -> tuple[list[Case], list[Case]]:
-    """The cases to observe, and those to time."""
-    if packages and file is None:
-        raise BadInput("--with installs a package for your own cases, so it needs --cases FILE.")
-    try:
-        suite = casefile.read(file, extras.digest(packages)) if file else built_in_cases()
-    except casefile.BadCaseFile as error:
-        raise BadInput(error) from error
-    timed = [*(() if file else workloads()), *(case for case in suite if case.timed)]
-    known = {case.op for case in (timed if timed_only else suite)}
-    chosen = options.operators(ops, known, "timed case" if timed_only else "case") or known
-    return [c for c in suite if c.op in chosen], [c for c in timed if c.op in chosen]

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from matrix.builds.specs import FORMS
 from matrix.errors import BadInput
 
 Results = Annotated[
@@ -21,7 +22,7 @@ Ops = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON array.")]
 IndexUrl = Annotated[
     str | None,
-    typer.Option("--index", metavar="URL", help="Take releases from this package index alone."),
+    typer.Option("--index", metavar="URL", help="Take releases and nightlies from this index."),
 ]
 CacheLimit = Annotated[
     float,
@@ -37,8 +38,7 @@ Builds = Annotated[
     list[str],
     typer.Argument(
         metavar="BUILD...",
-        help="A version (2.14.0), a minor (2.14), a range (1.6..2.0), latest, all, "
-        "or the path of a Python that has torch.",
+        help=f"Each is {FORMS}.",
     ),
 ]
 CaseFile = Annotated[
@@ -65,6 +65,12 @@ Each = Annotated[
 class Device(StrEnum):
     cpu = "cpu"
     cuda = "cuda"
+
+
+Devices = Annotated[
+    list[Device] | None,
+    typer.Option("--device", help="By default cpu, and cuda too where there is a GPU."),
+]
 
 
 def operators(given: Sequence[str] | None, known: Collection[str], what: str = "case") -> list[str]:

@@ -12,6 +12,7 @@ from matrix.errors import BadInput, Unavailable
 from matrix.history import wording
 from matrix.history.history import History
 from matrix.questions import upstream
+from matrix.questions.agreement import new_disagreements
 from matrix.questions.diff import Diff
 from matrix.questions.diff import diff as diff_of
 from matrix.store.store import Store
@@ -38,13 +39,18 @@ def changes(
     """
     history = History(Store.at(results))
     found, speed = history.changes, history.speed_changes
+    apart = new_disagreements(history.disagreements, history.builds)
     if ops := stored_operators(history, op):
-        found, speed = found[found["op"].isin(ops)], speed[speed["op"].isin(ops)]
+        found, speed, apart = (rows[rows["op"].isin(ops)] for rows in (found, speed, apart))
     found = upstream.linked(found)
     if as_json:
-        print(formats.as_json(comparison.rows(found, speed)))
-    elif text := listing.changes_text(found, speed, each, bool(op)):
-        print(printable(text))
+        print(formats.as_json([*comparison.rows(found, speed), *formats.records(apart)]))
+    elif len(found) + len(speed) + len(apart):
+        texts = (
+            listing.changes_text(found, speed, each, bool(op)),
+            listing.devices_text(apart, each),
+        )
+        print(printable("\n\n".join(filter(None, texts))))
     elif builds := ", ".join(history.builds["label"].unique()):
         Terminal().say(f"No changes among the measured builds: {builds}.")
     else:

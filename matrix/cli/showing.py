@@ -47,7 +47,10 @@ def app(
 
 
 def asv(context: typer.Context, results: options.Results = None) -> None:
-    """Run an asv command on the stored results: compare 1.6.0 1.7.0, publish, show or preview."""
+    """Run an asv command on the results measured here: compare, publish, show or preview.
+
+    Example: gradwatch asv compare 1.6.0 1.7.0
+    """
     folder = Store.at(results).folder
     if not (folder / "asv").is_dir():
         raise BadInput(f"{folder} has no asv results yet. Measure a build with `gradwatch run`.")

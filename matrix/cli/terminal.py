@@ -5,9 +5,6 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
 from matrix.writing.text import printable
 
 
@@ -20,6 +17,9 @@ class Terminal(logging.Handler):
 
     @contextlib.contextmanager
     def counting(self, text: str, total: int) -> Iterator[Callable[[int], None]]:
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
         self.say(text)
         console = Console(stderr=True)
         columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())

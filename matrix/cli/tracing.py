@@ -1,7 +1,7 @@
 """`gradwatch history`."""
 
 import difflib
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
 import typer
@@ -125,7 +125,7 @@ def _brief(span: Span) -> list[str]:
 
 def _rows(stored: History, at: int) -> list[Row]:
     case = stored.record.cases.loc[at, ["name", "op", "dtype", "expr", "revision"]]
-    rows = []
+    rows: list[Any] = []
     for builds in series_of(stored, [at]).values():
         for span in exact_spans(stored, builds, at):
             if span.result:

@@ -26,8 +26,12 @@ _OF_RESULTS = [
 Pairs = NDArray[np.intp]  # rows of: a case, the build before, the build after
 
 
-def between_neighbours(record: Record) -> pd.DataFrame:
-    return _changes_at(record, _neighbours(record))
+def between_neighbours(
+    record: Record, tracks: Iterable[Iterable[int]] | None = None
+) -> pd.DataFrame:
+    """Along the given runs of builds, or else along each series."""
+    series = (builds.index for _, builds in record.builds.groupby(SERIES))
+    return _changes_at(record, _neighbours(record, series if tracks is None else tracks))
 
 
 def between(record: Record, asked: Iterable[tuple[int, int, NDArray[Any]]]) -> pd.DataFrame:
@@ -50,7 +54,8 @@ def _changes_at(record: Record, candidates: Iterable[Pairs]) -> pd.DataFrame:
     results = ["case_at", "result_before", "result_after"]
     changes = pairs.merge(_differences(record, pairs[results].drop_duplicates()), on=results)
     first, second = (
-        record.builds.take(changes[f"{side}_at"]).reset_index() for side in ("before", "after")
+        record.builds.take(changes[f"{side}_at"].to_numpy()).reset_index()
+        for side in ("before", "after")
     )
     changes = changes.assign(
         **{name: second[name] for name in SERIES},
@@ -88,13 +93,13 @@ def kind(before: Judged, after: Judged) -> str:
     return "broke" if after.verdict == "wrong" and before.verdict != "wrong" else "changed"
 
 
-def _neighbours(record: Record) -> Iterator[Pairs]:
+def _neighbours(record: Record, tracks: Iterable[Iterable[int]]) -> Iterator[Pairs]:
     """A case's neighbour is the last build that ran it and agreed with itself."""
     is_stable = record.where(record.results["status"] != "unstable")
     cases = np.arange(len(record.cases))
-    for _, series in record.builds.groupby(SERIES):
+    for track in tracks:
         last_build, last = np.full((2, len(cases)), NOT_RUN)
-        for build in series.index:
+        for build in track:
             results = record.grid[build]
             ran = is_stable[results]
             moved = ran & (last != NOT_RUN) & (last != results)

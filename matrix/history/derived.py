@@ -7,6 +7,7 @@ import contextlib
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from matrix.folders import PUBLISHED, atomic, cache_folder
 
@@ -19,11 +20,11 @@ def shipped(name: str, published: Path = PUBLISHED) -> Path:
 
 def recall(name: str) -> pd.DataFrame | None:
     with contextlib.suppress(OSError, ValueError):  # a damaged file is a ValueError
-        frame = pd.read_parquet(_cached(name))
+        frame = _read(_cached(name))
         with contextlib.suppress(OSError):
             _cached(name).touch()
         return frame
-    return pd.read_parquet(shipped(name)) if shipped(name).exists() else None
+    return _read(shipped(name)) if shipped(name).exists() else None
 
 
 def keep(name: str, frame: pd.DataFrame) -> None:
@@ -31,9 +32,16 @@ def keep(name: str, frame: pd.DataFrame) -> None:
     with contextlib.suppress(OSError):
         with atomic(_cached(name)) as draft:
             frame.to_parquet(draft, compression="zstd")
-        files = _cached(name).parent.glob("*.parquet")
+        files = _cached(name).parent.glob(f"*-{'[0-9a-f]' * 16}.parquet")
         for stale in sorted(files, key=lambda path: path.stat().st_mtime)[:-_KEPT]:
             stale.unlink()
+
+
+def _read(path: Path) -> pd.DataFrame:
+    """pandas.read_parquet would first import Arrow's datasets, which takes longer than this."""
+    with pq.ParquetFile(path) as file:
+        frame: pd.DataFrame = file.read().to_pandas()
+    return frame
 
 
 def _cached(name: str) -> Path:

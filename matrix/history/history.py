@@ -16,7 +16,7 @@ from matrix.history.devices import disagreements
 from matrix.history.record import Record
 from matrix.history.speed import all_ratios, confirmed, median_times
 from matrix.quiet import busy
-from matrix.store.schema import TABLES
+from matrix.store.schema import RESULTS
 from matrix.store.store import Store
 from suites import catalog
 
@@ -27,7 +27,7 @@ _WORTH_A_WORD = 1_000_000  # bytes of observations
 
 def fingerprint(store: Store) -> str:
     """Changes whenever the history would. Files never change, so their names and sizes suffice."""
-    files = [(path.name, path.stat().st_size) for table in TABLES for path in store.files(table)]
+    files = [(path.name, path.stat().st_size) for table in RESULTS for path in store.files(table)]
     return hashlib.sha256(f"{files} {catalog.digest()} {_code()}".encode()).hexdigest()[:16]
 
 
@@ -109,4 +109,6 @@ class History:
 
     def _hold(self, part: str, frame: pd.DataFrame) -> None:
         self.tables[f"{part}-{self.key}"] = frame
-        derived.keep(f"{part}-{self.key}", frame)
+        # With a damaged file, every command reads the store again, and so names that file again.
+        if not self.store.damaged():
+            derived.keep(f"{part}-{self.key}", frame)

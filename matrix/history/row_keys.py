@@ -31,7 +31,7 @@ def _keys(column: Any) -> Keys:
     if pa.types.is_string(column.type):
         coded = column.fill_null("").dictionary_encode()
         distinct = _mixed(coded.dictionary.to_numpy(zero_copy_only=False))
-        return np.take(distinct, coded.indices.to_numpy())
+        return np.asarray(distinct[coded.indices.to_numpy()])
     return _mixed(column.to_numpy(zero_copy_only=False))
 
 

@@ -4,6 +4,8 @@ The "repository" is a folder with a small file for each measured build. A build'
 of its name, so a version that is measured later changes no other's.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os

@@ -1,12 +1,13 @@
 """Start asv in a private folder, and leave nothing of it running."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
@@ -15,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from matrix.builds.interpreter import Interpreter
+from matrix.folders import scratch
 from matrix.measuring.hardware import Hardware
 from matrix.measuring.launching import build_variables, copy_benchmarks, copy_package
 from suites.benchmarks import plan
@@ -29,9 +31,9 @@ _ASV = (sys.executable, "-m", "asv")
 @contextlib.contextmanager
 def private_folder() -> Iterator[Path]:
     """asv imports its plugin with the working folder first on the path, so that must be ours."""
-    with tempfile.TemporaryDirectory(prefix="gradwatch-") as name:
-        shutil.copy(CONFIGURATION, name)
-        yield Path(name)
+    with scratch() as folder:
+        shutil.copy(CONFIGURATION, folder)
+        yield folder
 
 
 def run_benchmarks(

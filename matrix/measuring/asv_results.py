@@ -1,5 +1,7 @@
 """asv's own results, kept in the store's `asv` folder for `asv compare` and `asv publish`."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
 from typing import Any
@@ -30,7 +32,5 @@ def samples(source: Path) -> dict[str, list[list[float] | None]]:
     for path in source.glob("results/*/*-*.json"):
         stored: dict[str, Any] = json.loads(path.read_text())
         for name, row in stored["results"].items():
-            found[name] = (
-                dict(zip(stored["result_columns"], row, strict=False)).get("samples") or []
-            )
+            found[name] = dict(zip(stored["result_columns"], row)).get("samples") or []
     return found

@@ -1,5 +1,7 @@
 """Which asv benchmarks a set of cases becomes."""
 
+from __future__ import annotations
+
 import hashlib
 import re
 from collections.abc import Iterable, Mapping

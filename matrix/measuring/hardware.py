@@ -1,11 +1,15 @@
 """Describe this machine without importing torch, and without naming it."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import platform
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+
+NO_GPU = "nvidia-smi shows no GPU on this machine."
 
 # What torch asks of a processor before it takes each family of kernels.
 _VECTORS = {

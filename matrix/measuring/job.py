@@ -11,9 +11,10 @@ from matrix.errors import Unavailable
 from matrix.history import wording
 from matrix.history.expectations import expectations
 from matrix.measuring import benchmarks
-from matrix.measuring.measure import Bench, DeviceUnusable
+from matrix.measuring.bench import Bench, DeviceUnusable
 from matrix.measuring.site import Site
 from matrix.measuring.stored import Stored
+from matrix.quiet import alone, busy
 from matrix.timing.confirming import against_baseline, confirm_suspects
 from suites.benchmarks.case import Case
 from suites.benchmarks.outcome import FAULT
@@ -32,6 +33,7 @@ class Job:
     devices: Sequence[str]
     cuda_required: bool
     failures: list[str] = field(default_factory=list)
+    causes: list[str] = field(default_factory=list)  # one for each failure
 
     def run(self, builds: Sequence[Build], baseline: Build | None = None) -> None:
         self.site.store.add_cases([*self.cases, *self.timed])
@@ -47,6 +49,7 @@ class Job:
 
     def fail(self, summary: str, cause: object) -> None:
         self.failures.append(summary)
+        self.causes.append(str(cause))
         self.site.reporter.say(f"{summary}. {cause}")
 
     def _measure(self, build: Build) -> None:
@@ -58,7 +61,8 @@ class Job:
             return
         with site.open(build) as interpreter:
             for stored in lacking:
-                bench = Bench(site, interpreter, stored.device)
+                asv_folder = site.store.folder / "asv"
+                bench = Bench(interpreter, site.hardware, stored.device, site.timeout, asv_folder)
                 try:
                     for batch in _batches(self.cases):
                         self._observe(bench, stored, batch)
@@ -68,6 +72,10 @@ class Job:
                         self.fail(f"torch {build} wasn't run on cuda", error)
                     else:
                         site.reporter.say(f"torch {build}: cuda not run. {error}")
+
+    def lacks(self, build: Build) -> bool:
+        site = self.site
+        return any(self._lacks(Stored(site.store, build, d, site.hardware)) for d in self.devices)
 
     def _lacks(self, stored: Stored) -> bool:
         return bool(_unobserved(stored, self.cases) or self._untimed(stored))
@@ -88,8 +96,13 @@ class Job:
         flags = benchmarks.flags(batch, stored.outcomes(list(expected)), expected)
         label = f"torch {stored.build} on {stored.device}"
         count = wording.count(len(cases), "case")
-        with self.site.reporter.counting(f"{label}: running {count}", len(cases)) as advance:
-            outcomes = bench.observe(tasks, flags, advance)
+        with (
+            self.site.reporter.counting(f"{label}: running {count}", len(cases)) as advance,
+            busy(),
+        ):
+            found = bench.observe(tasks, flags, advance)
+        self.site.store.add("observations", found.run, found.rows(cases))
+        outcomes = found.outcomes
         for case in cases:
             if outcomes[case.revision].status == FAULT:
                 cause = outcomes[case.revision].error
@@ -102,7 +115,8 @@ class Job:
         if cases := [case for case in self._untimed(stored) if case.revision not in faulty]:
             count = wording.count(len(cases), "case")
             self.site.reporter.say(f"torch {stored.build} on {stored.device}: timing {count}")
-            bench.time(cases)
+            with alone():
+                self.site.store.add("timings", *bench.time(cases))
 
 
 def _unobserved(stored: Stored, cases: Sequence[Case]) -> list[Case]:

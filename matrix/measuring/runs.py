@@ -1,11 +1,11 @@
 """The record of a run."""
 
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 from matrix.builds.interpreter import Interpreter
 from matrix.measuring.hardware import Hardware
 from matrix.measuring.launching import THREADS
-from matrix.store.schema import Run
+from matrix.store.run import Run
 
 
 def describe(torch: Interpreter, hardware: Hardware, device: str, cudnn: object = None) -> Run:
@@ -27,5 +27,5 @@ def describe(torch: Interpreter, hardware: Hardware, device: str, cudnn: object 
         cudnn_version=str(cudnn) if cudnn else None,
         threads=THREADS,
         tf32=False,
-        date=datetime.now(UTC),
+        date=datetime.now(timezone.utc),
     )

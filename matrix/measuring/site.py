@@ -6,8 +6,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from packaging.version import Version
+
 from matrix.builds import extras
 from matrix.builds.environments import Environments
+from matrix.builds.index import configured_url
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.measuring.hardware import Hardware
@@ -34,6 +37,11 @@ class Site:
     def open(self, build: Build) -> Iterator[Interpreter]:
         with (
             self.environments.open(build, self.cuda) as plain,
-            extras.added(plain, self.packages, self.environments.index.url) as interpreter,
+            extras.added(plain, self.packages, self._index_for(build)) as interpreter,
         ):
             yield interpreter
+
+    def _index_for(self, build: Build) -> str | None:
+        """A nightly index has few other packages."""
+        is_nightly = isinstance(build, Version) and build.is_devrelease
+        return configured_url() if is_nightly else self.environments.index.url

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from packaging.version import Version
 
+from matrix.builds import specs
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.measuring.hardware import Hardware
@@ -38,7 +39,7 @@ class Stored:
 
     def neighbours(self, revisions: Collection[str]) -> dict[str, list[Outcome]]:
         """For each case, what the nearest measured build on either side did."""
-        own = Version(self.build.version) if isinstance(self.build, Interpreter) else self.build
+        own = specs.version(self.build)
         found = self.store.read(
             "observations", ["revision", "version"], revision=revisions, **self._this_series
         )

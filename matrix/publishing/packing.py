@@ -11,7 +11,7 @@ from matrix.history.built_in import built_in_cases
 from matrix.history.expectations import answer_table
 from matrix.history.history import History
 from matrix.history.order import BUILD, SERIES
-from matrix.store.schema import BASE, TABLES
+from matrix.store.schema import BASE, RESULTS
 from matrix.store.store import Store
 from suites.workloads import workloads
 
@@ -28,7 +28,7 @@ _QUESTIONS = {
 
 def pack(store: Store) -> None:
     revisions = {case.revision for case in (*built_in_cases(), *workloads())}
-    for table in TABLES:
+    for table in RESULTS:
         _compact(store, table, revisions)
     shutil.rmtree(store.folder / "asv", ignore_errors=True)
     _write_derived(store)

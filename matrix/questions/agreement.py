@@ -35,3 +35,15 @@ def agreement(history: History, cpu: int, cuda: int) -> Agreement:
         int((cells != NOT_RUN).any(axis=0).sum()) - compared,
         apart[(apart["cpu_at"] == cpu) & (apart["cuda_at"] == cuda)],
     )
+
+
+def new_disagreements(apart: pd.DataFrame, builds: pd.DataFrame) -> pd.DataFrame:
+    """As changes: each where it begins, and not again in every build that has it too."""
+    pairs = pd.DataFrame(device_pairs(builds), columns=["cpu_at", "cuda_at"], dtype="int64")
+    pairs["turn"] = pairs.groupby(pairs["cuda_at"].map(builds["hardware"])).cumcount()
+    rows = apart.merge(pairs).sort_values("turn", kind="stable")
+    goes_on = rows.groupby(["hardware", "revision"])["turn"].diff() == 1
+    rows = rows[~goes_on].drop(columns=["turn", "case_at", "cpu_at", "cuda_at"])
+    return rows.assign(
+        kind="device-dependent", device="cuda", before=rows["version"], after=rows["version"]
+    )

@@ -33,7 +33,8 @@ def blame(history: History, found: Sequence[Span]) -> str:
         return f"It was torch: wrong in {when}{earlier}. What {newest} does isn't blamed."
     builds = history.builds
     is_next = builds["previous"][fix] == builds["version"][wrong[-1][-1]]
-    first = "The first release" if is_next else "The first measured build"
+    is_release = is_next and ".dev" not in builds["version"][fix]
+    first = "The first release" if is_release else "The first measured build"
     return (
         f"It was torch: wrong in {when}{earlier}. {first} with the fix is {builds['label'][fix]}."
     )

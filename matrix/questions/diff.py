@@ -57,7 +57,7 @@ def diff(history: History, first: Build, second: Build, ops: Collection[str] | N
         nearby[nearby["significant"]],
         not (exact.empty and nearby.empty),
         int(has_both.sum()),
-        set(cases.loc[has_both.any(axis=0), "op"].unique()),
+        set(cases["op"][np.asarray(has_both.any(axis=0))].unique()),
         warnings,
     )
 
@@ -84,7 +84,7 @@ def _pairs(
 
 
 def _with_hardware(changes: pd.DataFrame, builds: pd.DataFrame) -> pd.DataFrame:
-    before = builds["hardware"].take(changes["before_at"]).set_axis(changes.index)
+    before = builds["hardware"].take(changes["before_at"].to_numpy()).set_axis(changes.index)
     both = before + ", then " + changes["hardware"]
     return changes.assign(hardware=before.where(before == changes["hardware"], both))
 

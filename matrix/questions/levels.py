@@ -8,8 +8,10 @@ import pandas as pd
 
 from matrix.history.speed import SAME_QUESTION
 from matrix.questions.chains import chains
+from matrix.writing.formats import records
 
-_COLUMNS = ["case", "pass", "device", "machine", "build", "seconds", "low", "high", "kind", "step"]
+_TIMES = ("seconds", "low", "high")
+_COLUMNS = ["case", "pass", "device", "machine", "build", *_TIMES, "kind", "step"]
 
 
 def levels(ratios: pd.DataFrame) -> pd.DataFrame:
@@ -22,15 +24,15 @@ def levels(ratios: pd.DataFrame) -> pd.DataFrame:
     for _, rows in chains(ratios).groupby(SAME_QUESTION):
         points: dict[str, dict[str, Any]] = {}
         factors: dict[str, list[float]] = {}
-        for row in rows.to_dict("records"):
+        for row in records(rows):
             start = {**row, "build": row["before"], "root": row["before"], "kind": None, "step": ""}
-            base = points.setdefault(row["before"], start | dict.fromkeys(_COLUMNS[5:8], 1.0))
-            sizes = zip(_COLUMNS[5:8], (row["ratio"], row["low"], row["high"]), strict=True)
+            base = points.setdefault(row["before"], start | dict.fromkeys(_TIMES, 1.0))
+            sizes = zip(_TIMES, (row["ratio"], row["low"], row["high"]), strict=True)
             point = {**row, "build": row["after"], "root": base["root"], "step": row["sentence"]}
             points[row["after"]] = point | {name: base["seconds"] * size for name, size in sizes}
             factor = row["seconds_before"] / base["seconds"]
             factors.setdefault(base["root"], []).append(math.log(factor))
         for point in points.values():
             factor = math.exp(statistics.fmean(factors[point["root"]]))
-            found.append(point | {name: point[name] * factor for name in _COLUMNS[5:8]})
+            found.append(point | {name: point[name] * factor for name in _TIMES})
     return pd.DataFrame(found, columns=_COLUMNS)

@@ -33,14 +33,14 @@ def series_of(history: History, cases: Positions | None = None) -> dict[str, NDA
 def cuts(history: History, builds: NDArray[np.intp], cases: Positions) -> NDArray[np.bool_]:
     """By build and case: whether a new span starts. Rounding starts none."""
     record = history.record
-    cells = record.grid[np.ix_(builds, cases)]
+    cells = record.grid[np.ix_(builds, np.asarray(cases))]
     used, inverse = np.unique(cells, return_inverse=True)
     described = record.results[["status", "verdict"]].reindex(used).fillna("")
     states = pd.factorize(described["status"] + described["verdict"])[0][inverse]
-    starts = np.diff(states.reshape(cells.shape), axis=0, prepend=-1) != 0
+    starts: NDArray[np.bool_] = np.diff(states.reshape(cells.shape), axis=0, prepend=-1) != 0
     changes = history.changes
-    at = [pd.Index(builds).get_indexer(changes["after_at"])]
-    at.append(pd.Index(cases).get_indexer(changes["case_at"]))
+    at = [pd.Index(builds).get_indexer(pd.Index(changes["after_at"]))]
+    at.append(pd.Index(cases).get_indexer(pd.Index(changes["case_at"])))
     is_here = (at[0] >= 0) & (at[1] >= 0)
     starts[at[0][is_here], at[1][is_here]] = True
     return starts

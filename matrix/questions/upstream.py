@@ -4,14 +4,17 @@ import fnmatch
 import functools
 import re
 import tomllib
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import pandas as pd
 from packaging.version import Version
 
 from matrix.folders import PUBLISHED
+from matrix.history.built_in import built_in_cases
 from matrix.history.history import History
 from matrix.history.order import version_of
+from suites.benchmarks.case import Case
 
 COLUMNS = ["upstream", "intended", "upstream_note"]
 
@@ -47,6 +50,16 @@ def of_case(history: History, at: int) -> list[Thread]:
     ]
 
 
+def between(case: Case | None, ops: list[str], before: Version, after: Version) -> list[Thread]:
+    """For a built-in case, its own. For a user's code, those on its operators in these releases."""
+    dated = [t for t in threads() if t.release and before < Version(t.release) <= after]
+    if case and not case.own:
+        lasting = [thread for thread in threads() if not thread.release]
+        return [thread for thread in (*dated, *lasting) if thread.pattern.match(case.name)]
+    names = {each.name for each in built_in_cases() if each.op in ops} if dated else ()
+    return [thread for thread in dated if any(map(thread.pattern.match, names))]
+
+
 def meaning(intended: object) -> str:
     words: dict[object, str] = {True: "intended", False: "not intended"}
     return words.get(intended, "intent not stated")
@@ -56,11 +69,11 @@ def linked(changes: pd.DataFrame) -> pd.DataFrame:
     """Add COLUMNS to changes between neighbours, where a thread's release lies between them."""
     candidates = changes[~changes["own"] & (changes["kind"] != "added")]
     dated = [(Version(thread.release), thread) for thread in threads() if thread.release]
-    found: dict[int, Thread] = {}
-    for step, at in candidates.groupby(["before", "after"]).indices.items():
-        before, after = map(version_of, step)  # type: ignore[call-overload]
+    found: dict[Hashable, Thread] = {}
+    for _, step in candidates[["before", "after", "case"]].groupby(["before", "after"]):
+        before, after = map(version_of, step.iloc[0, :2])
         inside = [thread for release, thread in dated if before < release <= after]
-        names = candidates["case"].take(at).to_dict() if inside else {}
+        names = step["case"].to_dict() if inside else {}
         for thread in inside:
             found |= {row: thread for row, name in names.items() if thread.pattern.match(name)}
     facts = [(thread.url, thread.intended, thread.note) for thread in found.values()]

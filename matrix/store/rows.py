@@ -40,6 +40,6 @@ def outcomes_in(observations: Any) -> list[Outcome]:
     """From an Arrow table or batch."""
     columns = (observations[name].to_pylist() for name in OUTCOME)
     return [
-        Outcome(*fields, grad and dict(zip(wrt, grad, strict=True)), nodes or [])
-        for *fields, wrt, grad, nodes in zip(*columns, strict=True)
+        Outcome(*fields)._replace(grad=grad and dict(zip(wrt, grad)), nodes=nodes or [])
+        for *fields, wrt, grad, nodes in zip(*columns)
     ]

@@ -1,9 +1,8 @@
 """The parquet schema. docs/store.md describes it, and it is part of the public interface."""
 
-from dataclasses import dataclass
-from datetime import datetime
-
 import pyarrow as pa
+
+from matrix.store.run import Run
 
 VERSION = 1
 VERSION_KEY = b"gradwatch.schema"
@@ -11,36 +10,17 @@ VERSION_KEY = b"gradwatch.schema"
 _TEXT, _NUMBERS = pa.string(), pa.list_(pa.float64())
 _SHAPE, _NAMES = pa.list_(pa.int64()), pa.list_(pa.string())
 _DATE = pa.timestamp("us", "UTC")
-
-
-@dataclass(frozen=True)
-class Run:
-    """What was measured, where and when. Every row repeats it, so that a file stands alone."""
-
-    version: str
-    build: str
-    commit: str
-    source: str  # index, or interpreter
-    previous: str | None  # the release before this one on the index
-    python: str
-    packages: str  # what `--with` installed
-    device: str
-    hardware: str
-    machine: str  # a digest, by which times from different machines are kept apart
-    cpu: str
-    gpu: str | None
-    driver: str | None
-    cudnn_version: str | None
-    threads: int
-    tf32: bool
-    date: datetime
-
-
 _RUN_TYPES = {"threads": pa.int32(), "tf32": pa.bool_(), "date": _DATE}
 _RUN = {name: _RUN_TYPES.get(name, _TEXT) for name in Run.__annotations__}
 # A comparison describes its baseline build in these columns, and the other in those of a run.
 BASE = {name: f"base_{name}" for name in ("version", "build", "commit", "previous", "python")}
 _CASE = dict.fromkeys(("revision", "case", "op", "dtype"), _TEXT)
+_FINDING = {
+    **dict.fromkeys(("kind", "device", "hardware", "before", "after", "case", "dtype"), _TEXT),
+    "sentence": _TEXT,
+    **dict.fromkeys(("ops", "revisions"), _NAMES),
+    **dict.fromkeys(("recovery", "confirmed"), pa.bool_()),
+}
 
 _COLUMNS = {
     "cases": {
@@ -74,7 +54,14 @@ _COLUMNS = {
         **dict.fromkeys(BASE.values(), _TEXT),
         **_RUN,
     },
+    "nights": {
+        "date": _DATE,
+        **dict.fromkeys(("measured", "left", "failures", "against_release"), _NAMES),
+        "newest": _TEXT,
+        "findings": pa.list_(pa.struct(_FINDING)),
+    },
 }
+RESULTS = ("cases", "observations", "timings", "comparisons")  # what a history follows from
 
 TABLES = {
     table: pa.schema(columns, metadata={VERSION_KEY: str(VERSION)})

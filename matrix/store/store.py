@@ -10,16 +10,17 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
 from matrix.errors import BadInput
-from matrix.folders import PUBLISHED, atomic, data_folder
-from matrix.store import schema
+from matrix.folders import PUBLISHED, data_folder
+from matrix.store import files, schema
 from matrix.store.rows import Row, case_from, case_row
-from matrix.store.schema import Run
+from matrix.store.run import Run
 from suites.benchmarks.case import Case
 
 _BATCH = 50_000  # rows
+_set_aside: set[Path] = set()  # each is named once in a process
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,39 @@ class Store:
         frame: pd.DataFrame = self.table(table, columns, **wanted).to_pandas()
         return frame
 
-    def batches(self, table: str, columns: Sequence[str]) -> Iterator[Any]:
+    def table(
+        self, table: str, columns: Sequence[str] | None = None, **wanted: Collection[str]
+    ) -> Any:
+        """As `read`, but an Arrow table."""
+        layout = schema.TABLES[table]
+        names = list(dict.fromkeys([*(columns or layout.names), "date"]))
+        parts = [layout.empty_table().select(names)]
+        parts += [pa.table(batch).select(names) for batch in self.batches(table, names, **wanted)]
+        return pa.concat_tables(parts).sort_by("date")
+
+    def batches(
+        self, table: str, columns: Sequence[str], **wanted: Collection[str]
+    ) -> Iterator[Any]:
         """Arrow record batches, in no order, for a table that may not fit in memory."""
-        for path in filter(_is_readable, self.files(table)):
-            with pq.ParquetFile(path) as file:
-                yield from file.iter_batches(_BATCH, columns=list(columns))
+        sets = {name: pa.array(list(values), pa.string()) for name, values in wanted.items()}
+        for path in self.files(table) if all(wanted.values()) else ():
+            try:
+                with files.opened(path) as (its_table, file):
+                    if its_table != table:
+                        raise ValueError(f"it belongs in {its_table}")
+                    yield from _matching(file, list(dict.fromkeys([*columns, *sets])), sets)
+            except files.DAMAGE:
+                self.set_aside(path)
+
+    def set_aside(self, path: Path) -> None:
+        """The file stays where it is, since someone may yet be able to mend it."""
+        if path not in _set_aside:
+            logging.warning("%s is damaged or isn't gradwatch's, so it is set aside.", path)
+        _set_aside.add(path)
+
+    def damaged(self) -> list[Path]:
+        """Of the files that have been read."""
+        return [path for table in schema.TABLES for path in self.files(table) if path in _set_aside]
 
     def cases(self, **wanted: Collection[str]) -> dict[str, Case]:
         """By revision. A user may change what a case expects, and then the newest row stands."""
@@ -91,32 +120,22 @@ class Store:
         self.add_table(table, stem, pa.Table.from_pylist(rows, schema.TABLES[table]))
 
     def add_table(self, table: str, stem: str, rows: Any, **packing: int) -> None:
-        with atomic(self.folder / table / f"{stem}-{uuid.uuid4().hex[:12]}.parquet") as draft:
-            pq.write_table(rows, draft, compression="zstd", **packing)
-
-    def table(
-        self, table: str, columns: Sequence[str] | None = None, **wanted: Collection[str]
-    ) -> Any:
-        """As `read`, but an Arrow table."""
-        layout = schema.TABLES[table]
-        names = list(dict.fromkeys([*(columns or layout.names), "date"]))
-        filters = [
-            (name, "in", pa.array(list(values), pa.string())) for name, values in wanted.items()
-        ]
-        parts = [
-            pq.read_table(path, columns=names, filters=filters or None, schema=layout)
-            for path in self.files(table)
-            if all(wanted.values()) and _is_readable(path)
-        ]
-        return pa.concat_tables([layout.empty_table().select(names), *parts]).sort_by("date")
+        name = f"{stem}-{uuid.uuid4().hex[:12]}.parquet"
+        files.write(self.folder / table / name, rows, **packing)
 
 
-def _is_readable(path: Path) -> bool:
-    try:
-        version = int((pq.read_schema(path).metadata or {})[schema.VERSION_KEY])
-    except (pa.ArrowInvalid, KeyError):
-        logging.warning("%s is damaged or isn't gradwatch's, so it is left out.", path)
-        return False
-    if version > schema.VERSION:
-        raise BadInput(f"{path} was written by a newer gradwatch. Upgrade gradwatch to read it.")
-    return True
+def _matching(file: Any, columns: list[str], sets: Mapping[str, Any]) -> Iterator[Any]:
+    """Most files hold one build, and their statistics show at once that it isn't the one."""
+    groups = [at for at in range(file.num_row_groups) if _may_hold(file, at, sets)]
+    for batch in file.iter_batches(_BATCH, groups, columns) if groups else ():
+        for name, values in sets.items():
+            batch = batch.filter(pc.is_in(batch[name], values))
+        yield batch
+
+
+def _may_hold(file: Any, group: int, sets: Mapping[str, Any]) -> bool:
+    if "version" not in sets:
+        return True
+    at = next(at for at in range(len(file.schema)) if file.schema.column(at).path == "version")
+    held = file.metadata.row_group(group).column(at).statistics
+    return not held or any(held.min <= each <= held.max for each in sets["version"].to_pylist())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import re
 from types import CodeType
@@ -13,6 +14,12 @@ from .program import IMPORTS, program
 
 _ERROR_LENGTH = 300
 
+# What a build says on a GPU that is newer than itself.
+NO_KERNEL = "no kernel image is available|invalid device function|ARCH_MISMATCH"
+# The machine's limits, which are no behaviour of torch's.
+_EXHAUSTED = re.compile(r"(?i)out of memory|can't allocate memory|not enough memory|bad_alloc")
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE)
+
 # How torch, from 1.0 on, says that it lacks an operator, an argument or a dtype.
 _UNSUPPORTED = re.compile(
     r"^AttributeError: (module 'torch|'(torch\.\S+|Tensor|\w*Namespace)' object has no attribute)"
@@ -22,6 +29,7 @@ _UNSUPPORTED = re.compile(
     r"|^NotImplementedError"
     r"|not implemented|not supported|does ?n[o']t support|[Uu]nsupported|only supports?"
     r"|is not differentiable with respect to argument"
+    f"|{NO_KERNEL}"
 )
 
 # These mean the same in a built-in case. In a user's, they may well be a slip.
@@ -72,7 +80,9 @@ def _compiled(source: str) -> CodeType:
 
 def _status(case: Case, stage: str, error: BaseException, message: str) -> str:
     missing_package = isinstance(error, ImportError) and not str(error.name).startswith("torch")
-    if missing_package or isinstance(error, (CaseFault, NameError, MemoryError)):
+    is_ours = isinstance(error, (CaseFault, NameError, MemoryError))
+    is_machine = _EXHAUSTED.search(message) or getattr(error, "errno", None) in _FULL
+    if missing_package or is_ours or is_machine:
         return FAULT
     if stage == "inputs" or _UNSUPPORTED.search(message):
         return "unsupported"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple, Sequence
 
 from .case import Case, Input
@@ -35,6 +36,11 @@ def slopes(function, at):
 
 grads = [{calls}]"""
 
+_TIMED = """\
+timer = timeit.Timer({timed!r}, globals=globals())
+calls = timer.autorange()[0]
+print(torch.__version__, round(min(timer.repeat(5, calls)) / calls * 1e6, 2), "microseconds")"""
+
 
 class Program(NamedTuple):
     setup: str
@@ -56,8 +62,24 @@ def program(case: Case, device: str) -> Program:
 
 def reproducer(case: Case, device: str) -> str:
     """A script that needs only torch, and runs what the runner ran."""
-    stages = [stage.strip() for stage in program(case, device) if stage.strip()]
-    return "\n".join([IMPORTS, "", *stages, "print(torch.__version__, result, grads)", ""])
+    return _script([*program(case, device), "print(torch.__version__, result, grads)"])
+
+
+def timed_reproducer(case: Case, device: str, timed_pass: str) -> str:
+    stages = program(case, device)
+    timed = [stages.forward] + [stages.backward] * (timed_pass != "forward")
+    timed += ["torch.cuda.synchronize()"] * (device == "cuda")
+    source = _TIMED.format(timed="\n".join(timed))
+    return _script(["import timeit", "torch.set_num_threads(1)", *stages[:-1], source])
+
+
+def _script(stages: Sequence[str]) -> str:
+    """With only the imports that it uses."""
+    body = "\n".join(stage.strip() for stage in stages if stage.strip())
+    constants = [name for name in ("inf", "nan") if re.search(rf"\b{name}\b", body)]
+    imports = [f"from math import {', '.join(constants)}"] * bool(constants) + ["import torch"]
+    imports += ["import torch.nn.functional as F"] * bool(re.search(r"\bF\b", body))
+    return "\n".join([*imports, "", body, ""])
 
 
 def literal(tensor: Input, is_complex: bool) -> str:

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import gc
 import json
+import re
 from multiprocessing.connection import Connection
 
 from . import plan
 from .judge import differ, judge
+from .observe import NO_KERNEL
 from .outcome import FAULT, Outcome
 from .plan import Task
-from .workers import ATTEMPTS, ATTEMPTS_NEAR_A_CRASH, forked, import_torch, observe_all
+from .workers import (
+    ATTEMPTS,
+    ATTEMPTS_NEAR_A_CRASH,
+    START_TIMEOUT,
+    forked,
+    import_torch,
+    observe_all,
+)
 
 _ERRATIC = ("crashed", "unstable")
 
@@ -25,14 +34,16 @@ def sweep(device: str, timeout: float) -> dict[str, int]:
     tasks = {task.case.revision: task for task in plan.read_tasks()}
     import_torch()
     gc.enable()
-    _describe(device)
+    too_old = _describe(device)
     outcomes: dict[str, Outcome] = {}
     verdicts: dict[str, str | None] = {}
     cases = [task.case for task in tasks.values()]
     with plan.path(plan.OUTCOMES).open("w") as log:
         for attempt in range(ATTEMPTS_NEAR_A_CRASH):
             again = []
-            for case, outcome in observe_all(cases, device, timeout, attempt):
+            lacking = ((case, Outcome("unsupported", error=too_old)) for case in cases)
+            seen = lacking if too_old else observe_all(cases, device, timeout, attempt)
+            for case, outcome in seen:
                 key, task = case.revision, tasks[case.revision]
                 outcomes[key] = _combined(task, outcomes[key], outcome) if attempt else outcome
                 verdicts[key] = judge(task.expected, outcomes[key]).verdict
@@ -67,18 +78,23 @@ def _combined(task: Task, first: Outcome, again: Outcome) -> Outcome:
     return first._replace(runs=first.runs + 1)
 
 
-def _describe(device: str) -> None:
-    """Record the device's details. Stop if this build can't use it."""
-    details = {}
+def _describe(device: str) -> str | None:
+    """Record the device's details, and say why the build is too old for it, if it is.
+
+    Stops if the device can't be used for any other reason, which says nothing about the build.
+    """
+    details: dict[str, str] = {}
     if device == "cuda":
         with forked(_try_cuda) as (_, receiver):
             try:
-                details = receiver.recv()
+                in_time = receiver.poll(START_TIMEOUT)
+                details = receiver.recv() if in_time else {"unusable": "the first CUDA call hung"}
             except EOFError:
                 details = {"unusable": "the first CUDA call ended the process"}
     plan.path(plan.DEVICE).write_text(json.dumps(details))
     if "unusable" in details:
         raise SystemExit(details["unusable"])
+    return details.get("too_old")
 
 
 def _try_cuda(sender: Connection) -> None:
@@ -88,4 +104,5 @@ def _try_cuda(sender: Connection) -> None:
         (torch.ones(2, device="cuda") * 2).sum().item()
         sender.send({"cudnn_version": torch.backends.cudnn.version()})
     except (RuntimeError, AssertionError) as error:
-        sender.send({"unusable": str(error).strip().splitlines()[0]})
+        cause = str(error).strip().splitlines()[0]
+        sender.send({"too_old" if re.search(NO_KERNEL, cause) else "unusable": cause})

@@ -17,6 +17,7 @@ import signal
 import sys
 import warnings
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence
 
 from .case import Case
@@ -24,6 +25,7 @@ from .observe import observe
 from .outcome import FAULT, Outcome
 
 START_TIMEOUT = 300  # seconds for a worker to get ready, which CUDA can make slow
+MAX_MEMORY = 4 * 2**30  # bytes that a worker may add to what torch itself takes
 _M_PERTURB = -6
 # glibc fills fresh memory with the complement of this byte: one for each attempt, so that a result
 # read from uninitialised memory differs between attempts.
@@ -71,9 +73,13 @@ def forked(job: Callable[..., None], *arguments: Any) -> Iterator[tuple[Any, Con
     process = context.Process(target=job, args=(sender, *arguments))
     process.start()
     sender.close()
+    pid = process.pid
+    assert pid
     try:
         yield process, receiver
     finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)  # with whatever a case has started
         process.kill()
         process.join()
         receiver.close()
@@ -106,7 +112,7 @@ def _one_worker(
 
 
 def _death(code: int) -> Outcome:
-    if code == -signal.SIGKILL:
+    if -code in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         return Outcome(FAULT, error="the process was killed, perhaps for lack of memory")
     cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
     return Outcome("crashed", error=f"the process ended with {cause}")
@@ -115,7 +121,9 @@ def _death(code: int) -> Outcome:
 def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) -> None:
     import torch
 
+    os.setpgid(0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _limit_memory(device)
     warnings.simplefilter("ignore")
     if device == "cuda":
         torch.zeros(1, device=device)
@@ -144,3 +152,12 @@ def _scatter_heap(seed: int) -> list[Any]:
     generator = random.Random(seed)
     tensors = [torch.empty(generator.randrange(1, 64)) for _ in range(400)]
     return generator.sample(tensors, generator.randrange(len(tensors)))
+
+
+def _limit_memory(device: str) -> None:
+    """A greedy case fails by itself, and takes no other process with it."""
+    with contextlib.suppress(OSError, ValueError):  # there is no /proc, or a lower limit already
+        Path("/proc/self/oom_score_adj").write_text("1000")
+        if device == "cpu":  # CUDA maps far more than it uses
+            in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_DATA, (in_use + MAX_MEMORY,) * 2)

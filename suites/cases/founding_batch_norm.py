@@ -90,14 +90,8 @@ for name, where, advice, x, upstream in [
         ("train", "in training", Derived(training, refusal=REFUSAL)),
         ("eval", "in eval mode", Derived(evaluating)),
     ]:
-        declare = partial(
-            founding, expr=MODULE.format(mode == "train"), inputs=inputs, answer=answer,
-            upstream=upstream, advice=advice,
-        )
-        title = f"BatchNorm's input, weight and bias gradients {words} {where}"
-        declare(f"batch-norm-{mode}-{name}", where=f"{words} {where}", title=title)
-        declare(
-            f"batch-norm-{mode}-{name}-no-cudnn", where=f"{words} {where}, without cuDNN",
-            title=f"{title}, without cuDNN", setup="torch.backends.cudnn.enabled = False",
-            cuda_only=True,
+        founding(
+            f"batch-norm-{mode}-{name}", expr=MODULE.format(mode == "train"), inputs=inputs,
+            answer=answer, upstream=upstream, advice=advice, where=f"{words} {where}",
+            title=f"BatchNorm's input, weight and bias gradients {words} {where}",
         )

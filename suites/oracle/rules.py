@@ -14,6 +14,8 @@ REASONS = {
     "convex": "The function is locally convex here: the rule picks the subgradient of least norm.",
     "concave": "The function is locally concave here: the rule picks the supergradient of least "
     "norm.",
+    "convex-concave": "Some outputs are locally convex here and some concave: for each, the rule "
+    "picks the sub- or supergradient of least norm.",
     "limit": "The function is defined here, but not differentiable: any limit of the gradient is "
     "valid, and so is any mix of limits.",
     "infinity": "An input is infinite, and this is the limit on the way there.",
@@ -86,8 +88,9 @@ def _at_a_kink(around: Neighbourhood, weights: Floats) -> Slopes:
         oblique = [a.direction for a in approaches if np.sort(abs(a.direction))[-2] > 2 * _NUDGE]
         cuts = [(d, float((weighted @ d).max(0).sum())) for d in oblique]
     pick = weights @ np.array(picks)
+    rule = max(rules, key=["differentiable", "concave", "convex", "limit"].index)
     return Slopes(
-        rule=max(rules, key=["differentiable", "concave", "convex", "limit"].index),
+        rule="convex-concave" if rule == "convex" and "concave" in rules else rule,
         pick=np.where(abs(pick) < 1e-12, 0, pick),
         low=low,
         high=high,

@@ -1,36 +1,22 @@
 """Changes between made-up builds, in stores that only these tests see."""
 
-from datetime import UTC, datetime
 from math import nan
 
 import pytest
+from made_up import add, add_pair, ran
 from packaging.version import Version
-from product import built_in
+from product import changes, gradwatch, one
 
 from matrix.history.changes import findings
-from matrix.history.diff import diff
 from matrix.history.history import History
-from matrix.store.rows import case_key, observation_row
-from matrix.store.schema import BASE, Run
+from matrix.questions.diff import diff
+from matrix.questions.observations import observations
 from matrix.store.store import Store
 from suites.benchmarks.outcome import Outcome
 
 
-def ran(*grad, output=(3.0,)):
-    return Outcome("ran", shape=[], output=output, grad={"x": grad})
-
-
-def run_of(version, **details):
-    run = dict.fromkeys(Run.__annotations__, "")
-    run |= {"version": version, "build": version, "device": "cpu", "threads": 1, "tf32": False}
-    return Run(**run | {"date": datetime.now(UTC)} | details)
-
-
-def add(store, version, outcome, name="max-ties", **details):
-    store.add_cases([built_in(name)])
-    store.add(
-        "observations", run_of(version, **details), [observation_row(built_in(name), outcome)]
-    )
+def rows_of(store):
+    return [row for batch in observations(History(store)) for row in batch]
 
 
 def steps(store):
@@ -76,7 +62,7 @@ def test_other_hardware_and_devices_make_no_change_but_a_flag(store):
     add(store, "1.1.0", ran(1, 0, 0), hardware="avx512")
     add(store, "1.1.0", ran(0, 1, 0), device="cuda")
     assert steps(store) == []
-    flags = [list(found) for found in History(store).observations["flags"]]
+    flags = [row["flags"] for row in rows_of(store)]
     assert flags == [[], ["device-dependent"], ["device-dependent"]]
 
 
@@ -97,7 +83,7 @@ def test_related_cases_are_one_finding(store):
 
 def test_a_scalar_tail_that_differs_is_flagged(store):
     add(store, "1.0.0", ran(*[1] * 32, *[1.5] * 3, output=[3] * 35), "hardswish-knee-long")
-    (row,) = History(store).observations.to_dict("records")
+    (row,) = rows_of(store)
     assert (row["verdict"], list(row["flags"])) == ("ok", ["position-dependent"])
 
 
@@ -107,16 +93,6 @@ def test_diff_across_kinds_of_hardware_answers_with_a_warning(store):
     found = diff(History(store), Version("1.0.0"), Version("1.1.0"))
     assert list(found.changes["kind"]) == ["fixed"]
     assert "hardware differs (avx2, then avx512)" in found.warnings[0]
-
-
-def add_pair(store, base, version, ratio, machine="a"):
-    case = built_in("std-constant")
-    store.add_cases([case])
-    rounds = [[1e-3 * (1 + at / 100)] * 4 for at in range(5)]
-    row = case_key(case) | dict.fromkeys(BASE.values(), base) | {"pass": "forward"}
-    row["base_commit"] = ""
-    row |= {"base_samples": rounds, "samples": [[t * ratio for t in times] for times in rounds]}
-    store.add("comparisons", run_of(version, machine=machine), [row])
 
 
 def test_a_change_of_speed_is_listed_once_for_the_narrowest_pair(store):
@@ -145,3 +121,80 @@ def test_a_build_is_held_to_the_docs_of_its_day(store):
     add(store, "1.12.0", cosine(6e7, 8e7), "cosine-zero")
     add(store, "1.13.0", cosine(3e8, 4e8), "cosine-zero")
     assert [kind for _, _, kind in steps(store)] == ["changed", "broke"]
+
+
+def test_one_error_in_place_of_another_removes_nothing(store):
+    add(store, "1.0.0", Outcome("raised", "forward", "RuntimeError: no"))
+    add(store, "1.1.0", Outcome("unsupported"))
+    assert steps(store) == []
+
+
+def test_noise_from_cancellation_is_no_change_but_its_arrival_is(store):
+    def normed(*grad):
+        return Outcome("ran", shape=[3], output=[0, 0, 0], grad={"x": grad})
+
+    # The variance of three times 18,022.4 cancels to rounding errors, which then set the scale.
+    right = [w / 1e-5**0.5 for w in (1 / 6, -4 / 3, 7 / 6)]
+    for minor, grad in enumerate([right, (-128, -512, 256), (0, -512, 256)]):
+        add(store, f"1.{minor}.0", normed(*grad), "layer_norm-at-large-constant")
+    assert steps(store) == [("1.0.0", "1.1.0", "changed")]
+
+
+def test_the_newer_of_two_measurements_stands(store):
+    add(store, "1.0.0", ran(1, 1, 0))
+    add(store, "1.0.0", ran(1, 0, 0))
+    assert [row["grad"] for row in rows_of(store)] == [{"x": [1, 0, 0]}]
+
+
+def test_results_that_differ_only_in_order_are_told_apart(store):
+    add(store, "1.0.0", ran(1, 0, 0))
+    add(store, "1.1.0", ran(0, 1, 0))
+    assert steps(store) == [("1.0.0", "1.1.0", "changed")]
+
+
+def test_ratios_multiply_along_a_chain_and_stand_in_for_other_patches(store):
+    for base, version, ratio in [
+        ("1.0.1", "1.1.0", 2),
+        ("1.1.0", "1.2.1", 1.5),
+        ("1.2.1", "1.3.0", 1 / 3),
+    ]:
+        add_pair(store, base, version, ratio)
+
+    def between(first, second):
+        return diff(History(store), Version(first), Version(second))
+
+    assert list(between("1.0.1", "1.2.1").speed_changes["ratio"]) == [pytest.approx(3)]
+    assert list(between("1.2.1", "1.0.1").speed_changes["kind"]) == ["faster"]
+    assert between("1.0.1", "1.3.0").speed_changes.empty
+    found = between("1.0.0", "1.2.0")
+    assert found.speed_changes.empty
+    assert list(found.speed_nearby[["before", "after"]].itertuples(False, None)) == [
+        ("1.0.1", "1.2.1")
+    ]
+
+
+def test_small_steps_never_add_up_to_a_claim(store):
+    for minor in range(5):
+        add_pair(store, f"1.{minor}.0", f"1.{minor + 1}.0", 1.04)
+    found = diff(History(store), Version("1.0.0"), Version("1.5.0"))
+    assert found.timed
+    assert found.speed_changes.empty
+
+
+def test_a_disagreement_of_devices_is_a_finding_where_it_begins(store):
+    for version, on_gpu in [
+        ("1.0.0", ran(1, 0, 0)),
+        ("1.1.0", ran(0, 1, 0)),
+        ("1.2.0", ran(0, 1, 0)),
+    ]:
+        add(store, version, ran(1, 0, 0))
+        add(store, version, on_gpu, device="cuda", hardware="a GPU")
+    row = one(changes(store.folder), kind="device-dependent")
+    assert (row["after"], row["sentence"]) == (
+        "1.1.0",
+        "max at a tie: gradient [1, 0, 0] → [0, 1, 0]",
+    )
+    assert (
+        "In 1.1.0, from the CPU to CUDA (a GPU)"
+        in gradwatch("changes", "--results", store.folder).stdout
+    )

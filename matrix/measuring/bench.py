@@ -1,4 +1,9 @@
-"""Measure one build on one device: first what its cases do, then how long they take."""
+"""Run cases through asv on one build and device: first what they do, then how long they take.
+
+This also runs from a pack, on a host that has neither the store nor its libraries.
+"""
+
+from __future__ import annotations
 
 import json
 import statistics
@@ -9,11 +14,10 @@ from pathlib import Path
 from matrix.builds.interpreter import Interpreter
 from matrix.errors import Unavailable
 from matrix.measuring import asv_process, asv_results, benchmarks
+from matrix.measuring.hardware import Hardware
 from matrix.measuring.runs import describe
-from matrix.measuring.site import Site
-from matrix.quiet import alone, busy
-from matrix.store.rows import case_key, observation_row, sample
-from matrix.store.schema import Run
+from matrix.store.rows import Row, case_key, observation_row, sample
+from matrix.store.run import Run
 from suites.benchmarks import plan
 from suites.benchmarks.case import Case
 from suites.benchmarks.outcome import FAULT, Outcome
@@ -22,21 +26,33 @@ from suites.benchmarks.stopwatch import PASSES
 
 
 class DeviceUnusable(Unavailable):
-    """This build can't use the GPU."""
+    """This build can't use the GPU, for another reason than its age."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    run: Run
+    outcomes: dict[str, Outcome]  # by revision
+
+    def rows(self, cases: Sequence[Case]) -> list[Row]:
+        """Without the faults, which are ours or the machine's."""
+        seen = ((case, self.outcomes[case.revision]) for case in cases)
+        return [observation_row(case, outcome) for case, outcome in seen if outcome.status != FAULT]
 
 
 @dataclass(frozen=True)
 class Bench:
-    site: Site
     interpreter: Interpreter
+    hardware: Hardware
     device: str
+    timeout: float  # seconds for one case
+    asv_folder: Path | None = None  # where asv's own results are kept
 
     def observe(
         self, tasks: list[Task], flags: dict[str, Flag], progress: Callable[[int], None]
-    ) -> dict[str, Outcome]:
-        """Store what the cases did. Faults are returned with the rest, but aren't stored."""
-        with busy(), asv_process.private_folder() as folder:
-            plan.write(folder, Plan(self.device, self.site.timeout, flags, {}), tasks)
+    ) -> Observed:
+        with asv_process.private_folder() as folder:
+            plan.write(folder, Plan(self.device, self.timeout, flags, {}), tasks)
             path = folder / plan.OUTCOMES
             path.touch()
             with path.open("rb") as growing:
@@ -46,47 +62,46 @@ class Bench:
                 raise Unavailable(f"asv couldn't run the cases:\n{_end_of_log(folder)}")
             lines = map(json.loads, path.read_text().splitlines())
             outcomes = {revision: Outcome(*fields) for revision, fields in lines}
-            seen = [task.case for task in tasks if outcomes[task.case.revision].status != FAULT]
-            rows = [observation_row(case, outcomes[case.revision]) for case in seen]
-            self.site.store.add("observations", self._run(details.get("cudnn_version")), rows)
             self._keep_asv_results(folder)
-        return outcomes
+        return Observed(self._run(details.get("cudnn_version")), outcomes)
 
-    def time(self, cases: Sequence[Case]) -> None:
-        """A case that fails when it is repeated is stored without samples."""
+    def time(self, cases: Sequence[Case]) -> tuple[Run, list[Row]]:
+        """A case that fails when it is repeated gets no samples."""
         timed = benchmarks.timed(cases)
-        with alone(), asv_process.private_folder() as folder:
-            plan.write(folder, Plan(self.device, self.site.timeout, {}, timed), [])
+        with asv_process.private_folder() as folder:
+            plan.write(folder, Plan(self.device, self.timeout, {}, timed), [])
             self._asv(folder, None)
             found = asv_results.samples(folder / asv_process.RESULTS)
             if not found:
                 raise Unavailable(f"asv couldn't time the cases:\n{_end_of_log(folder)}")
-            rows = []
-            for name, case in timed.items():
-                passes = dict(zip(PASSES, found[f"times.{name}.time_call"], strict=False))
-                for timed_pass in PASSES:
-                    samples = list(map(sample, passes.get(timed_pass) or []))
-                    seconds = statistics.median(samples) if samples else None
-                    times = {"pass": timed_pass, "seconds": seconds, "samples": samples}
-                    rows.append(case_key(case) | times)
-            self.site.store.add("timings", self._run(None), rows)
             self._keep_asv_results(folder)
+        rows = []
+        for name, case in timed.items():
+            passes = dict(zip(PASSES, found[f"times.{name}.time_call"]))
+            for timed_pass in PASSES:
+                samples = list(map(sample, passes.get(timed_pass) or []))
+                seconds = statistics.median(samples) if samples else None
+                rows.append(
+                    case_key(case) | {"pass": timed_pass, "seconds": seconds, "samples": samples}
+                )
+        return self._run(None), rows
 
     def _asv(self, folder: Path, tick: Callable[[], None] | None) -> bool:
         return asv_process.run_benchmarks(
-            folder, self.interpreter, self.site.hardware, self.device, tick
+            folder, self.interpreter, self.hardware, self.device, tick
         )
 
     def _keep_asv_results(self, folder: Path) -> None:
-        asv_results.merge(folder / asv_process.RESULTS, self.site.store.folder / "asv")
+        if self.asv_folder:
+            asv_results.merge(folder / asv_process.RESULTS, self.asv_folder)
 
     def _run(self, cudnn_version: object) -> Run:
-        return describe(self.interpreter, self.site.hardware, self.device, cudnn_version)
+        return describe(self.interpreter, self.hardware, self.device, cudnn_version)
 
 
 def _device_details(folder: Path) -> dict[str, object]:
     path = folder / plan.DEVICE
-    details: dict[str, object] = json.loads(path.read_text()) if path.exists() else {}
+    details: dict[str, object] = json.loads(path.read_text() or "{}") if path.exists() else {}
     if "unusable" in details:
         raise DeviceUnusable(details["unusable"])
     return details

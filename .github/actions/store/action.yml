@@ -1,0 +1,17 @@
+name: gradwatch and its store
+description: Installs gradwatch, checks the data branch out as `data`, and imports this run's results.
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      run: |
+        scripts/setup
+        echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+        scripts/data-branch fetch data
+    - uses: actions/download-artifact@v4
+      with:
+        pattern: results-*
+        merge-multiple: true
+        path: arrived
+    - shell: bash
+      run: if [ -d arrived ]; then .venv/bin/gradwatch import arrived --results data; fi

@@ -1,0 +1,1 @@
+"""Narrow a change to two neighbouring builds, and gather the evidence for a report."""

@@ -1,0 +1,1 @@
+"""The nightly job: measure what is new, and announce each finding once."""

@@ -1,0 +1,1 @@
+"""Measure on a host without a network, and bring its results home."""

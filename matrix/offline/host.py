@@ -1,0 +1,117 @@
+"""What a pack does on its host: run the cases through asv, and write what happened as JSON."""
+
+from __future__ import annotations
+
+import argparse
+import gzip
+import json
+import sys
+import uuid
+from dataclasses import asdict
+from pathlib import Path
+
+from packaging.version import Version
+
+from matrix.builds.interpreter import probe
+from matrix.errors import BadInput, Unavailable
+from matrix.folders import atomic
+from matrix.measuring import benchmarks
+from matrix.measuring.bench import Bench, DeviceUnusable
+from matrix.measuring.hardware import NO_GPU, this_machine
+from matrix.store.rows import Row, case_row
+from matrix.store.run import Run
+from suites.benchmarks.case import Case
+from suites.benchmarks.judge import Expectation
+from suites.benchmarks.outcome import FAULT
+from suites.benchmarks.plan import Task
+from suites.oracle.eras import in_its_day
+
+SUITE = "suite.json"
+SUFFIX = ".gradwatch.json.gz"
+FORMAT = 1
+
+
+def main(folder: Path) -> int:
+    try:
+        failures = _measure(folder, _arguments())
+    except BadInput as error:
+        _say(str(error))
+        return 2
+    except (Unavailable, OSError) as error:
+        failures = [str(error)]
+    for failure in failures[:20]:
+        _say(failure)
+    return 3 if failures else 0
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description="Measure this host's torch. Take the results home with `gradwatch import`.",
+        epilog="Example: python gradwatch-pack.pyz --device cuda --results results",
+    )
+    add = parser.add_argument
+    add("python", nargs="?", default=sys.executable, help="the Python with torch, if not this one")
+    add("--op", action="append", metavar="NAME", help="only this operator; may be repeated")
+    add("--device", action="append", choices=("cpu", "cuda"), help="by default, all there are")
+    add("--no-timing", dest="timing", action="store_false")
+    add("--timeout", type=float, default=20, metavar="SECONDS", help="the limit for one case")
+    add("--results", type=Path, default=Path("gradwatch-results"), metavar="DIR")
+    return parser.parse_args()
+
+
+def _measure(folder: Path, asked: argparse.Namespace) -> list[str]:
+    torch, hardware = probe(Path(asked.python)), this_machine()
+    tasks, timed = _suite(folder, asked.op, Version(torch.version))
+    asked.results.mkdir(parents=True, exist_ok=True)
+    failures = []
+    for device in dict.fromkeys(asked.device or ("cpu", "cuda")):
+        bench = Bench(torch, hardware, device, asked.timeout)
+        try:
+            if device == "cuda" and not hardware.gpu:
+                raise DeviceUnusable(NO_GPU)
+            runnable = [task for task in tasks if device == "cuda" or not task.case.cuda_only]
+            failures += _on_device(bench, runnable, timed if asked.timing else [], asked.results)
+        except DeviceUnusable as error:
+            failures += [f"cuda wasn't run. {error}"] if asked.device else []
+            _say(f"cuda: not run. {error}")
+    _say(f"Copy {asked.results} home, and there run: gradwatch import {asked.results.name}")
+    return failures
+
+
+def _suite(folder: Path, ops: list[str] | None, version: Version) -> tuple[list[Task], list[Case]]:
+    observed, timed = json.loads((folder / SUITE).read_text())
+    tasks = []
+    for fields, answer in observed:
+        case, expected = Case.from_json(fields), answer and Expectation.from_json(answer)
+        tasks.append(Task(case, in_its_day(case, expected, version), []))
+    known = {task.case.op for task in tasks}
+    for op in set(ops or ()) - known:
+        raise BadInput(f"No case in this pack has the operator {op!r}.")
+    chosen = set(ops or known)
+    workloads = [case for case in map(Case.from_json, timed) if case.op in chosen]
+    return [task for task in tasks if task.case.op in chosen], workloads
+
+
+def _on_device(bench: Bench, tasks: list[Task], timed: list[Case], results: Path) -> list[str]:
+    label, cases = f"torch {bench.interpreter} on {bench.device}", [task.case for task in tasks]
+    _say(f"{label}: running {len(cases):,} cases")
+    expected = {task.case.revision: task.expected for task in tasks}
+    found = bench.observe(tasks, benchmarks.flags(cases, {}, expected), lambda _: None)
+    _write(results, "observations", found.run, found.rows(cases), cases)
+    failed = {key for key, outcome in found.outcomes.items() if outcome.status != "ran"}
+    if timed := [case for case in timed if case.revision not in failed]:
+        _say(f"{label}: timing {len(timed):,} cases")
+        _write(results, "timings", *bench.time(timed), timed)
+    faults = ((case, found.outcomes[case.revision]) for case in cases)
+    return [f"{label}: {c.name} couldn't be run. {o.error}" for c, o in faults if o.status == FAULT]
+
+
+def _write(results: Path, table: str, run: Run, rows: list[Row], cases: list[Case]) -> None:
+    document = {"format": FORMAT, "table": table, "run": asdict(run), "rows": rows}
+    text = json.dumps({**document, "cases": list(map(case_row, cases))}, default=str)
+    with atomic(results / f"{table}-{run.device}-{uuid.uuid4().hex[:12]}{SUFFIX}") as draft:
+        draft.write_bytes(gzip.compress(text.encode()))
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,50 @@
+"""One file with all that a host needs in order to measure: asv, the cases and our runner."""
+
+import json
+import shutil
+import zipapp
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from matrix.builds.uv import uv
+from matrix.folders import atomic, scratch
+from matrix.history.expectations import expectations
+from matrix.measuring.asv_process import CONFIGURATION
+from matrix.offline import host, unpacking
+from suites.benchmarks.case import Case
+
+OLDEST_PYTHON = 9  # asv's
+_ROOT = Path(__file__).parents[2]
+_OURS = ("matrix/**/*.py", "suites/__init__.py", "suites/benchmarks/*.py", "suites/oracle/*.py")
+_PINNED = ("asv", "asv-runner")  # the plugin subclasses their internals
+_OTHERS = ("filelock", "packaging", "platformdirs", "psutil")
+
+
+def write_pack(
+    path: Path,
+    python: str,
+    machine: str,
+    suite: tuple[Sequence[Case], Sequence[Case]],
+    index: str | None,
+) -> None:
+    """`suite` is the cases to observe, and those to time."""
+    with scratch() as folder:
+        command = ["pip", "install", "--target", str(folder), "--only-binary", ":all:"]
+        command += ["--python-version", python, "--python-platform", f"{machine}-manylinux_2_17"]
+        uv(*command, *(f"{name}=={version(name)}" for name in _PINNED), *_OTHERS, index=index)
+        shutil.rmtree(
+            folder / "bin", ignore_errors=True
+        )  # launchers that name this machine's paths
+        for source in (CONFIGURATION, *(p for pattern in _OURS for p in _ROOT.glob(pattern))):
+            target = folder / source.relative_to(_ROOT)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+        shutil.copyfile(unpacking.__file__, folder / "__main__.py")
+        (folder / unpacking.CONTENTS).write_text(json.dumps({"python": python, "machine": machine}))
+        observed, timed = suite
+        expected = expectations(observed)
+        answers = [(case, expected[case.revision]) for case in observed]
+        (folder / host.SUITE).write_text(json.dumps([answers, timed]))
+        with atomic(path) as draft:
+            zipapp.create_archive(folder, draft, compressed=True)

@@ -1,0 +1,95 @@
+"""Run a user's script, and say how it ended. Both gradwatch and `git bisect run` judge by this."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from typing import IO, Mapping, NamedTuple, Sequence
+
+MAX_OUTPUT = 1_000_000  # bytes
+SKIP = 125
+
+_EXCEPTION = re.compile(r"(?m)^[\w.]*(?:Error|Exception)\b.*")
+# The script couldn't put its question to this build.
+_LACKING = re.compile(
+    r"^(ModuleNotFound|Import|Syntax|Indentation)Error"
+    r"|^AttributeError: (module |'(torch\.\S+|Tensor|\w*Namespace)' object has no attribute)"
+    r"|^TypeError: .*(unexpected keyword argument|invalid combination of arguments)"
+)
+
+
+class Flood(Exception):
+    """The script printed more than MAX_OUTPUT."""
+
+
+class Ending(NamedTuple):
+    status: int | None  # None if it ran out of time
+    output: str
+    error: str  # the exception that ended it, or else the last line of its errors
+
+    @property
+    def tells(self) -> bool:
+        killed = self.status == -signal.SIGKILL  # perhaps for lack of memory
+        return self.status == 0 or not (
+            self.status == SKIP or killed or _LACKING.search(self.error)
+        )
+
+    @property
+    def by_exit(self) -> str:
+        """As for git, all failing statuses are alike. Another exception is another failure."""
+        if self.status is None:
+            return "hangs"
+        if self.status <= 0:
+            return "crashes" if self.status else "passes"
+        is_exception = _EXCEPTION.match(self.error)
+        return f"fails with {self.error.partition(':')[0]}" if is_exception else "fails"
+
+    def by_output(self, version: str) -> str:
+        """Without what differs between any two builds: versions, addresses and nodes' names."""
+        public = re.escape(version.partition("+")[0])
+        text = re.sub(
+            rf"(?<![\d.]){public}(\.post\d+)?(\+[\w.]+)?(?![\d.]\d)", "VERSION", self.output
+        )
+        return re.sub(r"0x[0-9a-f]{6,}|,\s+grad_fn=<\w+>", "", text)
+
+
+def run_script(command: Sequence[str], variables: Mapping[str, str], timeout: float) -> Ending:
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(
+            command,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=errors,
+            start_new_session=True,
+        )
+        deadline = time.monotonic() + timeout
+        try:
+            while process.poll() is None and time.monotonic() < deadline:
+                if _size(output) > MAX_OUTPUT or _size(errors) > 100 * MAX_OUTPUT:
+                    raise Flood
+                time.sleep(0.02)
+            status = process.poll()
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if _size(output) > MAX_OUTPUT:
+            raise Flood
+        said = _end_of(errors) if status else ""
+        last = _EXCEPTION.findall(said) or said.strip().splitlines() or [""]
+        return Ending(status, _end_of(output), last[-1][:300])
+
+
+def _size(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def _end_of(file: IO[bytes]) -> str:
+    file.seek(max(0, _size(file) - MAX_OUTPUT))
+    return file.read().decode(errors="replace")

@@ -1,0 +1,44 @@
+"""Made-up builds, for stores that only tests see."""
+
+from datetime import UTC, datetime
+
+from product import built_in
+
+from matrix.store.rows import case_key, observation_row
+from matrix.store.run import Run
+from matrix.store.schema import BASE
+from suites.benchmarks.outcome import Outcome
+
+
+def ran(*grad, output=(3.0,)):
+    return Outcome("ran", shape=[], output=output, grad={"x": grad})
+
+
+def run_of(version, **details):
+    run = dict.fromkeys(Run.__annotations__, "")
+    run |= {
+        "version": version,
+        "build": version,
+        "device": "cpu",
+        "source": "index",
+        "threads": 1,
+        "tf32": False,
+    }
+    return Run(**run | {"date": datetime.now(UTC)} | details)
+
+
+def add(store, version, outcome, name="max-ties", **details):
+    store.add_cases([built_in(name)])
+    store.add(
+        "observations", run_of(version, **details), [observation_row(built_in(name), outcome)]
+    )
+
+
+def add_pair(store, base, version, ratio, machine="a"):
+    case = built_in("std-constant")
+    store.add_cases([case])
+    rounds = [[1e-3 * (1 + at / 100)] * 4 for at in range(5)]
+    row = case_key(case) | dict.fromkeys(BASE.values(), base) | {"pass": "forward"}
+    row["base_commit"] = ""
+    row |= {"base_samples": rounds, "samples": [[t * ratio for t in times] for times in rounds]}
+    store.add("comparisons", run_of(version, machine=machine), [row])
