@@ -66,7 +66,7 @@ def write_handover(folder: Path, trial: Trial, found: Transition) -> Path:
         copy_benchmarks(folder / "gradwatch_benchmarks")
         question = {
             "timeout": trial.site.timeout,
-            **_question(folder, trial, [found.before, found.after]),
+            **_question(trial, [found.before, found.after]),
         }
         (folder / QUESTION).write_text(json.dumps(question))
     ends = (
@@ -88,7 +88,7 @@ def start_script(*ends: tuple[str, bool]) -> str:
     return _START.format(old=old, new=new, step=STEP)
 
 
-def _question(folder: Path, trial: Trial, sides: list[Build]) -> dict[str, object]:
+def _question(trial: Trial, sides: list[Build]) -> dict[str, object]:
     values = [trial.seen[build].value for build in sides]
     if isinstance(trial, CaseTrial):
         return {

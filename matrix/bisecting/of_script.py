@@ -39,8 +39,8 @@ class Runs:
 def run_on(interpreter: Interpreter, script: Path, timeout: float) -> Ending:
     try:
         with busy():
-            command = [str(interpreter.executable), str(script)]
-            return run_script(command, build_variables(interpreter), timeout)
+            python = str(interpreter.executable)
+            return run_script(python, str(script), build_variables(interpreter), timeout)
     except Flood as error:
         raise BadInput(
             f"{script.name} prints more than the limit of {MAX_OUTPUT:,} bytes."

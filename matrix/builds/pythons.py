@@ -15,10 +15,9 @@ from matrix.errors import Unavailable
 def preference(release: Release) -> list[str]:
     """One Python serves as many releases as it can, so that few differences come from Python.
 
-    1.13 has wheels for 3.11, but TorchScript fails there, and forward mode with it. 1.7.1 has
-    wheels for 3.9, but there a script that calls backward can hang as it exits.
+    1.13 has wheels for 3.11, but TorchScript fails there, and forward mode with it.
     """
-    best = 11 if release.version.major >= 2 else 10 if release.version.release >= (1, 8) else 8
+    best = 11 if release.version.major >= 2 else 10
     minors = [minor for minor in release.pythons if minor >= OLDEST_PYTHON]
     return [f"3.{minor}" for minor in sorted(minors, key=lambda m: (abs(m - best), m))]
 

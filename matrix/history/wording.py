@@ -144,11 +144,15 @@ def speed_sentence(row: Any) -> str:
 
 
 def ratio(row: Any) -> str:
-    return f"{row['ratio']:#.3g}"
+    return _three_digits(row["ratio"])
 
 
 def interval(row: Any) -> str:
-    return f"{row['low']:#.3g} to {row['high']:#.3g}"
+    return f"{_three_digits(row['low'])} to {_three_digits(row['high'])}"
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:#.3g}".removesuffix(".")
 
 
 def pythons(row: Any) -> str:

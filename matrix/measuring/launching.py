@@ -26,8 +26,11 @@ def build_variables(interpreter: Interpreter, *first_on_path: Path) -> dict[str,
     given = variables(interpreter.managed)
     path = [*map(str, (*first_on_path, *interpreter.extra_path)), given.get("PYTHONPATH")]
     joined = os.pathsep.join(filter(None, path))
+    programs = [*(each / "bin" for each in interpreter.extra_path), interpreter.executable.parent]
     return {
         **given,
+        # So that `python` and `pip` mean this build's, as they would after activating it.
+        "PATH": os.pathsep.join([*map(str, programs), given.get("PATH", os.defpath)]),
         **_SETTINGS,
         "CUDA_VISIBLE_DEVICES": gpu_choice(),
         "PYTHONPATH": joined,

@@ -70,14 +70,15 @@ def timed_reproducer(case: Case, device: str, timed_pass: str) -> str:
     timed = [stages.forward] + [stages.backward] * (timed_pass != "forward")
     timed += ["torch.cuda.synchronize()"] * (device == "cuda")
     source = _TIMED.format(timed="\n".join(timed))
-    return _script(["import timeit", "torch.set_num_threads(1)", *stages[:-1], source])
+    return _script(["torch.set_num_threads(1)", *stages[:-1], source])
 
 
 def _script(stages: Sequence[str]) -> str:
     """With only the imports that it uses."""
     body = "\n".join(stage.strip() for stage in stages if stage.strip())
     constants = [name for name in ("inf", "nan") if re.search(rf"\b{name}\b", body)]
-    imports = [f"from math import {', '.join(constants)}"] * bool(constants) + ["import torch"]
+    imports = [f"from math import {', '.join(constants)}"] * bool(constants)
+    imports += ["import timeit"] * ("timeit.Timer" in body) + ["import torch"]
     imports += ["import torch.nn.functional as F"] * bool(re.search(r"\bF\b", body))
     return "\n".join([*imports, "", body, ""])
 

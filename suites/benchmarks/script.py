@@ -9,7 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from typing import IO, Mapping, NamedTuple, Sequence
+from typing import IO, Mapping, NamedTuple
 
 MAX_OUTPUT = 1_000_000  # bytes
 SKIP = 125
@@ -21,6 +21,29 @@ _LACKING = re.compile(
     r"|^AttributeError: (module |'(torch\.\S+|Tensor|\w*Namespace)' object has no attribute)"
     r"|^TypeError: .*(unexpected keyword argument|invalid combination of arguments)"
 )
+
+# As `python script.py`, but without C++'s destructors: after a backward pass, torch 1.6 to 1.8
+# often hang in those, which would make any script look flaky.
+_LAUNCH = """
+import atexit, os, runpy, sys, traceback
+del sys.argv[0]
+sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
+status = 0
+try:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+except SystemExit as ending:
+    status = ending.code or 0
+except BaseException:
+    traceback.print_exc()
+    status = 1
+if not isinstance(status, int):
+    print(status, file=sys.stderr)
+    status = 1
+atexit._run_exitfuncs()
+sys.stdout.flush()
+sys.stderr.flush()
+os._exit(status)
+"""
 
 
 class Flood(Exception):
@@ -58,10 +81,10 @@ class Ending(NamedTuple):
         return re.sub(r"0x[0-9a-f]{6,}|,\s+grad_fn=<\w+>", "", text)
 
 
-def run_script(command: Sequence[str], variables: Mapping[str, str], timeout: float) -> Ending:
+def run_script(python: str, script: str, variables: Mapping[str, str], timeout: float) -> Ending:
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
-            command,
+            [python, "-c", _LAUNCH, script],
             env=variables,
             stdin=subprocess.DEVNULL,
             stdout=output,

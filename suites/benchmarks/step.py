@@ -21,10 +21,9 @@ QUESTION = "question.json"
 
 
 def main() -> None:
-    folder = Path(__file__).parents[1]
-    question = json.loads((folder / QUESTION).read_text())
+    question = json.loads((Path(__file__).parents[1] / QUESTION).read_text())
     try:
-        matches = _of_case(question) if "case" in question else _of_script(question, folder)
+        matches = _of_case(question) if "case" in question else _of_script(question)
     except Exception as error:  # a failure of ours must not pass for the new behaviour
         print(f"Skipping this commit: {error!r}", file=sys.stderr)
         matches = []
@@ -39,10 +38,9 @@ def _of_case(question: dict[str, Any]) -> list[bool]:
     return [not differ(outcome, Outcome(*side), expected, case.dtype) for side in question["sides"]]
 
 
-def _of_script(question: dict[str, Any], folder: Path) -> list[bool]:
+def _of_script(question: dict[str, Any]) -> list[bool]:
     import torch
 
-    command = [sys.executable, str(folder / question["script"])]
-    ending = run_script(command, os.environ, question["timeout"])
+    ending = run_script(sys.executable, question["script"], os.environ, question["timeout"])
     found = [ending.by_exit, ending.by_output(torch.__version__)]
     return [ending.tells and found[: len(side)] == side for side in question["sides"]]

@@ -57,7 +57,7 @@ def test_every_transition_from_an_empty_store_and_then_without_work(newest_store
     assert "Trying" not in said
 
 
-def test_the_report_of_a_fault_that_is_still_there(new_python, old_python, tmp_path):
+def test_the_report_of_a_fault_that_is_still_there(new_python, founding_store, tmp_path):
     rows, said = bisect(tmp_path, "det-singular", "--from=1.7.0")
     assert rows == []
     assert f"1.7.0 and {NEWEST} behave alike" in said
@@ -76,8 +76,8 @@ def test_the_report_of_a_fault_that_is_still_there(new_python, old_python, tmp_p
     assert f"PyTorch version: {NEWEST}" in text
     assert os.environ["GRADWATCH_CACHE"] not in text
     source = re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
-    for python in (old_python, new_python):
-        assert subprocess.check_output([python, "-c", source], text=True).strip() in text
+    assert subprocess.check_output([new_python, "-c", source], text=True).strip() in text
+    assert "On torch `1.7.0` it prints" in text
 
 
 def test_an_expression_gets_an_estimate_and_a_script_for_git(
@@ -86,6 +86,7 @@ def test_an_expression_gets_an_estimate_and_a_script_for_git(
     rows, _ = bisect(tmp_path, "--expr=x.std()", "--input=x=[0., 0]", *ENDS)
     assert steps(rows) == [("changed", "1.6.0", "1.7.0")]
     assert "estimate only" in draft_in(tmp_path)
+    assert "[pip3] torch==1.7.0" in draft_in(tmp_path)  # and not the packages of another Python
     assert "[-0.70711, -0.70711]` from the left" in draft_in(tmp_path)  # std is |a - b| / √2
     (step,) = tmp_path.glob("bisect/*/*/step.sh")
 

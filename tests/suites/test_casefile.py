@@ -92,3 +92,16 @@ def test_a_bad_file_names_its_cause(read, text, cause):
 def test_any_value_gives_cases_or_a_clear_error(read, key, value):
     with contextlib.suppress(casefile.BadCaseFile):
         assert [case.name for case in read(f"{CLEAN}{key} = {value}")] == ["spread"]
+
+
+@given(st.integers(0, len(CLEAN)), st.integers(0, 6), st.text("[]{}=\"'\\\n\0.,x1é ", max_size=4))
+def test_any_edit_gives_cases_or_a_clear_error(read, at, cut, text):
+    try:
+        assert all(case.inputs for case in read(CLEAN[:at] + text + CLEAN[at + cut :]))
+    except casefile.BadCaseFile as error:
+        assert "my café.toml" in str(error)
+
+
+def test_a_case_can_be_written_out_again(read):
+    (case,) = read(CLEAN + "upstream = [2]\norder = 2\nsetup = 'a = \"é\\\\\"'")
+    assert read(casefile.as_text(case)) == [case]

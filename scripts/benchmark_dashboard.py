@@ -1,0 +1,189 @@
+"""How fast the dashboard and `diff` answer, beside an empty app. docs/dashboard.md has results.
+
+Usage: .venv/bin/python scripts/benchmark_dashboard.py [published|large]
+"""
+
+import contextlib
+import os
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import pyarrow as pa
+from playwright.sync_api import Browser, Page, sync_playwright
+
+from matrix.folders import PUBLISHED
+from matrix.nightly import nights
+from matrix.store.store import Store
+
+REPEATS = 5
+GRADWATCH = [sys.executable, "-m", "matrix.cli.main"]
+EMPTY = """
+import streamlit as st
+st.session_state["runs"] = st.session_state.get("runs", 0) + 1
+st.button("Again")
+st.write(f"Run {st.session_state['runs']}.")
+"""
+# Where a link leads, and a text near the end of that page.
+CLICKS = {
+    "?release=1.13.0": "Operators with cases that now run",
+    "search?q=std+nan": "the likeliest first",
+    "grid?op=norm": "The speed of norm",
+    "case?case=std-constant": "slope 0",
+    "compare?from=2.9.1&to=2.14.0": "--used-in",
+    "wrong": "Silent explosions",
+    "speed?op=std": "The latest confirmed changes",
+    "cuda": "For a GPU host",
+    "nights": "The nightly job",
+}
+FIRST_PAGE = "The founding stories"
+UNTIL = """([selector, href, text]) => new Promise(done => {
+    const target = document.querySelector(selector), start = performance.now();
+    if (href) target.href = href;
+    target.click();
+    const look = () => document.body.textContent.includes(text)
+        ? done(performance.now() - start) : setTimeout(look, 10);
+    look();
+})"""
+
+
+def year_of_nightlies(folder: Path) -> None:
+    """Made up from the published rows: two devices, and a few changes every fifth night."""
+    shutil.copytree(PUBLISHED, folder, ignore=shutil.ignore_patterns("derived"))
+    store, published, generator = Store(folder), Store(PUBLISHED), np.random.default_rng(0)
+    new, old = (
+        published.table("observations", version=[version]).sort_by("revision")
+        for version in ("2.16.0", "1.13.1")
+    )
+    both, pairs = pa.concat_tables([new, old]), published.table("comparisons", version=["2.16.0"])
+    is_old, on_gpu = np.zeros(len(new), bool), generator.random(len(new)) < 0.2
+    previous = "2.16.0"
+    for day in range(365):
+        version = f"2.17.0.dev{date(2027, 1, 1) + timedelta(day):%Y%m%d}"
+        is_old ^= (generator.random(len(new)) < 0.01) & (day % 5 == 0)
+        run = {"version": version, "build": version, "previous": previous}
+        for device, hardware in (("cpu", new["hardware"][0].as_py()), ("cuda", "a made-up GPU")):
+            rows = both.take(
+                np.arange(len(new)) + len(new) * (is_old | on_gpu & (device == "cuda"))
+            )
+            store.add_table(
+                "observations",
+                version,
+                _with(rows, **run, commit="", device=device, hardware=hardware),
+            )
+        store.add_table(
+            "comparisons", version, _with(pairs, **run, base_version=previous, base_build=previous)
+        )
+        nights.add(store, nights.Night(measured=[version], newest=version))
+        previous = version
+
+
+def _with(rows: Any, **columns: str) -> Any:
+    for name, value in columns.items():
+        rows = rows.set_column(rows.schema.get_field_index(name), name, pa.repeat(value, len(rows)))
+    return rows
+
+
+@contextlib.contextmanager
+def served(command: list[str], option: str) -> Iterator[tuple[str, psutil.Popen]]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with psutil.Popen([*command, f"{option}={port}"], stdout=subprocess.DEVNULL) as server:
+        try:
+            while not any(each.status == "LISTEN" for each in server.net_connections()):
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}/", server
+        finally:
+            server.kill()
+
+
+def visit(browser: Browser, url: str, text: str) -> tuple[float, Page]:
+    """A new visitor, with nothing in the browser's cache."""
+    page, start = browser.new_page(viewport={"width": 1280, "height": 800}), time.monotonic()
+    page.goto(url)
+    has_text = "text => document.body.textContent.includes(text)"
+    page.wait_for_function(has_text, arg=text, polling=10, timeout=600_000)
+    return 1000 * (time.monotonic() - start), page
+
+
+def first_page(browser: Browser, url: str, text: str) -> float:
+    times = []
+    for _ in range(REPEATS + 1):
+        taken, page = visit(browser, url, text)
+        times.append(taken)
+        page.close()
+    return statistics.median(times[1:])
+
+
+def clicked(page: Page, selector: str, href: str, text: str) -> float:
+    page.wait_for_timeout(400)
+    return float(page.evaluate(UNTIL, [selector, href, text]))
+
+
+def empty_app(browser: Browser, folder: Path) -> tuple[float, float]:
+    (folder / "empty.py").write_text(EMPTY)
+    command = [sys.executable, "-m", "streamlit", "run", str(folder / "empty.py")]
+    command += ["--server.headless=true", "--server.address=127.0.0.1"]
+    with served([*command, "--browser.gatherUsageStats=false"], "--server.port") as (url, _):
+        load, page = first_page(browser, url, "Run 1."), visit(browser, url, "Run 1.")[1]
+        button = "[data-testid=stButton] button"
+        reruns = [clicked(page, button, "", f"Run {count + 2}.") for count in range(REPEATS)]
+        page.close()
+    return load, statistics.median(reruns)
+
+
+def dashboard(browser: Browser, options: list[str], load: float, rerun: float) -> None:
+    with served([*GRADWATCH, "app", *options], "--port") as (url, server):
+        taken, page = visit(browser, url, FIRST_PAGE)
+        print(f"  the very first visit: {taken / 1000:.1f} s")
+        ours = first_page(browser, url, FIRST_PAGE)
+        print(f"  first page: {ours:.0f} ms, {ours / load:.2f}× the empty app's {load:.0f} ms")
+        for href, text in CLICKS.items():
+            times = []
+            for _ in range(REPEATS):
+                times.append(clicked(page, "a.gw-inside", url + href, text))
+                page.wait_for_timeout(300)
+                page.go_back()
+                page.get_by_text(FIRST_PAGE).wait_for()
+            print(f"  click to {href}: {statistics.median(times):.0f} of {2 * rerun + 300:.0f} ms")
+        page.close()
+        status = Path(f"/proc/{server.pid}/status").read_text()
+        print(f"  server's peak: {int(status.split('VmHWM:')[1].split()[0]) * 1024 / 1e9:.2f} GB")
+
+
+def terminal(options: list[str]) -> None:
+    commands = (
+        [sys.executable, "-c", "import pandas"],
+        [*GRADWATCH, "diff", "2.9.1", "2.14.0", *options],
+    )
+    times: list[list[float]] = [[], []]
+    for _ in range(2 * REPEATS + 1):
+        for command, taken in zip(commands, times, strict=True):
+            start = time.monotonic()
+            subprocess.run(command, check=True, capture_output=True)
+            taken.append(time.monotonic() - start)
+    pandas, diff = map(statistics.median, times)
+    print(f"  diff: {diff:.2f} s, {diff / pandas:.2f}× the {pandas:.2f} s of importing pandas")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
+        os.environ |= {"GRADWATCH_CACHE": f"{name}/cache", "XDG_DATA_HOME": name}
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for size in sys.argv[1:] or ["published", "large"]:
+            results = [f"--results={name}/large"] * (size == "large")
+            if results:
+                year_of_nightlies(Path(name, "large"))
+            print(size, flush=True)
+            dashboard(chromium, results, *empty_app(chromium, Path(name)))
+            terminal(results)
