@@ -62,7 +62,7 @@ def times(levels: pd.DataFrame) -> None:
     series = {"field": "case", "type": "nominal", "legend": _LEGEND | {"symbolType": "stroke"}}
     time = _axis("seconds", "µs") | {"scale": {"type": "log", "nice": False, "padding": 12}}
     kinds = {"domain": ["slower", "faster"], "range": ["triangle-up", "triangle-down"]}
-    marks = {"field": "kind", "type": "nominal", "scale": kinds, "legend": _LEGEND}
+    marks = {"field": "kind", "type": "nominal", "scale": kinds, "legend": None}
     layers = [
         {"mark": "line", "encoding": {"y": time, "strokeDash": series}},
         {"mark": "rule", "encoding": {"y": time | {"field": "low"}, "y2": {"field": "high"}}},

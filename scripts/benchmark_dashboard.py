@@ -1,4 +1,4 @@
-"""How fast the dashboard and `diff` answer, beside an empty app. docs/dashboard.md has results.
+"""How fast the dashboard and `diff` answer, beside an empty app. docs/figures.md has results.
 
 Usage: .venv/bin/python scripts/benchmark_dashboard.py [published|large]
 """

@@ -1,4 +1,4 @@
-"""How fast `gradwatch run` is, beside a bare loop over the same cases. docs/timing.md has results.
+"""How fast `gradwatch run` is, beside a bare loop over the same cases. docs/figures.md has results.
 
 Usage: .venv/bin/python scripts/benchmark_runner.py PYTHON_WITH_TORCH
 """
@@ -85,7 +85,7 @@ def run_with_ten_times_the_cases() -> None:
         return {case.revision: found[originals[case.revision][1].revision] for case in cases}
 
     with (
-        mock.patch("matrix.cli.measuring.built_in_cases", lambda: copies),
+        mock.patch("matrix.cli.sites.built_in_cases", lambda: copies),
         mock.patch("matrix.measuring.job.expectations", answers),
     ):
         gradwatch()

@@ -1,4 +1,4 @@
-"""How often timing cries wolf, and how often it finds a slowdown. docs/timing.md has results.
+"""How often timing cries wolf, and how often it finds a slowdown. docs/figures.md has results.
 
 Usage: .venv/bin/python scripts/benchmark_timing.py PYTHON_WITH_TORCH
 """

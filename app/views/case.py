@@ -127,7 +127,12 @@ def _safe_form(history: History, case: Case) -> list[Html]:
     found = spans(history, next(iter(series_of(history, [at]).values())), [at])[0]
     return [
         tag("h2", "The safe form, as measured"),
-        tag("p", tag("code", safe.expr), " ", markup.case_link(safe.name, safe.dtype, safe.title)),
+        tag(
+            "p",
+            tag("code", safe.expr),
+            " ",
+            markup.case_link(safe.name, safe.dtype, "Its own page"),
+        ),
         tables.values(history, safe, expected.reason if expected else "", found),
     ]
 

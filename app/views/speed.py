@@ -17,8 +17,8 @@ from suites.workloads import SIZES
 _PASSES = ["forward_backward", "forward"]
 _ROWS = 60  # the newest, in one table
 _CHART = (
-    "Each build was timed in turns with an older one. A bar is that step's 95% interval, and a "
-    "triangle is a confirmed change. Small errors add up along a line, so trust the steps."
+    "Each build was timed in turns with an older one. A bar is that step's 95% interval, and "
+    "▲ and ▼ mark confirmed changes. Small errors add up along a line, so trust the steps."
 )
 
 
@@ -70,7 +70,7 @@ def _charts(found: pd.DataFrame) -> None:
     """A size's boundary and ordinary input share a chart."""
     sizes = [found[found["case"].str.contains(f"-{size}-")] for size in SIZES]
     groups = [rows for rows in sizes if len(rows)] or [found] * bool(len(found))
-    for column, rows in zip(st.columns(len(groups) or 1), groups, strict=False):
+    for column, rows in zip(st.columns(len(groups) or 1, gap="large"), groups, strict=False):
         with column:
             charts.times(rows)
 
@@ -100,6 +100,7 @@ def _steps(ratios: pd.DataFrame) -> Html:
 
 def _grid(listed: list[dict[str, str]]) -> Html:
     columns = sorted({each["column"] for each in listed})
+    columns.sort(key=lambda name: not any(f"-{size}-" in name for size in SIZES))
     cells: dict[str, dict[str, str]] = {}
     for each in reversed(listed):
         cells.setdefault(each["row"], {})[each["column"]] = each["cell"]

@@ -68,7 +68,8 @@ def added(
         pins = sorted(
             f"{found.name}=={found.version}" for found in distributions(path=[str(target)])
         )
-        yield replace(interpreter, extra_path=(target,), extra_packages=" ".join(pins))
+        path = (*interpreter.extra_path, target)
+        yield replace(interpreter, extra_path=path, extra_packages=" ".join(pins))
 
 
 def _content(extra: Extra) -> Iterator[bytes]:

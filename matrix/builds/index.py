@@ -130,7 +130,7 @@ def releases_in(wheels: list[str], nightly: bool = False) -> dict[Version, Relea
 
 def without_credentials(text: str) -> str:
     """A password or a token lies before a URL's host, or in its query."""
-    text = re.sub(r"(?<=://)[^/\s]+@", "", text)
+    text = re.sub(r"(?<=://)\S+@", "", text)
     return re.sub(r"(?<=/)([^\s?]*)\?[^\s)'\"`]+", r"\1", text)
 
 

@@ -91,7 +91,10 @@ def _matching(text: str, releases: Listing, nightlies: Listing) -> Sequence[Vers
     asked = _parsed(text)
     if asked is None:
         raise BadInput(f"{text[:200]!r} isn't a build. A build is {FORMS}.")
-    every, digits = nightlies() if asked.is_devrelease else releases(), asked.release
+    every, digits = (
+        nightlies() if asked.is_devrelease else _some(releases(), "release"),
+        asked.release,
+    )
     if len(digits) > 2 or asked.is_prerelease:
         found = [each for each in every if each == asked]
     else:

@@ -111,8 +111,8 @@ def bisect(
     site = site_at(results, index, cache_limit, hardware, packages, device == "cuda", seconds)
     if site.cuda and not hardware.gpu:
         raise Unavailable(f"cuda wasn't run. {NO_GPU}")
-    stored = store.read("observations", ["version"], revision=[case.revision] if case else [])
-    known = list(map(Version, stored["version"].unique()))
+    revisions = [case.revision] if case else []
+    known = list(map(Version, store.distinct("observations", "version", revision=revisions)))
     candidates = Candidates(site.environments.index, known, site.reporter.say, nightlies)
     builds = candidates.between(first, last)
 

@@ -14,6 +14,7 @@ from matrix.writing import formats
 from matrix.writing.text import aligned
 
 _INDENT = " " * 10
+_FEW = 3
 _PLACES = 10  # listed for one operator
 
 Uses = Mapping[str, Sequence[Use]]
@@ -29,10 +30,15 @@ def changes_text(
         _behaviour(formats.records(rows), each or in_full, places)
         for _, rows in listed.groupby(STEP, sort=False)
     ]
-    for _, rows in speed.groupby([*STEP, "machine"], sort=False):
-        shown = formats.records(rows if each or in_full else leading(rows))
+    pairs = speed.groupby([*STEP, "machine"], sort=False)
+    is_long = pairs.ngroups > _FEW and not each  # speed would bury the changes of behaviour
+    for _, rows in pairs:
+        shown = formats.records(rows if (each or in_full) and not is_long else leading(rows))
         lines = [f"Speed. {wording.step(shown[0])}.{wording.pythons(shown[0])}"]
-        blocks.append("\n".join(lines + _lines(shown, places)))
+        lines += _lines(shown[:_FEW] if is_long else shown, places)
+        if is_long and len(shown) > _FEW:
+            lines.append(f"{_INDENT}and {len(shown) - _FEW} smaller ones, which --each lists")
+        blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 

@@ -60,7 +60,7 @@ def site_at(
 
 
 def resolved(site: Site, spec: str) -> list[specs.Build]:
-    measured = site.store.read("observations", ["version"], source=["index"])["version"].unique()
+    measured = site.store.distinct("observations", "version", source=["index"])
     known = {*map(Version, measured), *environments.installed()}
     index = site.environments.index
     return specs.resolve(spec, lambda: list(index.releases), known, lambda: list(index.nightlies))

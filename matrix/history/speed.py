@@ -43,8 +43,8 @@ def median_times(store: Store, record: Record) -> pd.DataFrame:
 
 
 def all_ratios(store: Store, record: Record) -> pd.DataFrame:
-    revisions = store.read("comparisons", ["revision"])["revision"]
-    timed = np.flatnonzero(record.cases["revision"].isin(revisions.unique()))
+    revisions = store.distinct("comparisons", "revision")
+    timed = np.flatnonzero(record.cases["revision"].isin(revisions))
     cases = {case.revision: case for case, _ in record.subjects(timed)}
 
     def rows() -> Iterator[Row]:

@@ -34,23 +34,21 @@ class Stored:
 
     def timed(self) -> set[str]:
         machine = [self.hardware.machine]
-        found = self.store.read("timings", ["revision"], machine=machine, **self._this_build)
-        return set(found["revision"])
+        return self.store.distinct("timings", "revision", machine=machine, **self._this_build)
 
     def neighbours(self, revisions: Collection[str]) -> dict[str, list[Outcome]]:
         """For each case, what the nearest measured build on either side did."""
         own = specs.version(self.build)
-        found = self.store.read(
-            "observations", ["revision", "version"], revision=revisions, **self._this_series
+        held = self.store.distinct(
+            "observations", "version", revision=revisions, **self._this_series
         )
-        versions = sorted(found["version"].unique(), key=Version)
+        versions = sorted(held, key=Version)
         earlier = [version for version in versions if Version(version) <= own]
         neighbours: dict[str, list[Outcome]] = {}
         for side in (earlier[::-1], versions[len(earlier) :]):
-            lacking = set(revisions)
+            wanted = {"version": side, "revision": revisions, **self._this_series}
+            lacking = self.store.distinct("observations", "revision", **wanted)
             for version in side:
-                if lacking.isdisjoint(found.loc[found["version"] == version, "revision"]):
-                    continue
                 did = self._outcomes(version=[version], revision=lacking, **self._this_series)
                 for revision, outcome in did.items():
                     neighbours.setdefault(revision, []).append(outcome)

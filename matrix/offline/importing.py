@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -45,7 +46,6 @@ def import_into(store: Store, paths: Sequence[Path]) -> tuple[int, int]:
             except (ValueError, IndexError) as error:
                 raise _refusal(part.path, error) from error
     held = {_digest(path) for table in TABLES for path in store.files(table)}
-    held |= {path.stem.rpartition("-")[2] for table in TABLES for path in store.files(table)}
     new = {digest: file for file in sources if (digest := _digest(file)) not in held}
     for wants_cases in (True, False):
         for digest, file in new.items():
@@ -72,6 +72,9 @@ def _files(path: Path) -> list[Path]:
 
 
 def _digest(path: Path) -> str:
+    """An imported file keeps that of its source, however many stores it passes through."""
+    if named := re.fullmatch(r"imported-([0-9a-f]{16})", path.stem):
+        return named[1]
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 

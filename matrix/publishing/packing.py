@@ -1,7 +1,6 @@
 """Make a store small enough to ship, and ready to answer at once."""
 
 import shutil
-from collections.abc import Collection
 
 import pyarrow as pa
 
@@ -34,7 +33,7 @@ def pack(store: Store) -> None:
     _write_derived(store)
 
 
-def _compact(store: Store, table: str, revisions: Collection[str]) -> None:
+def _compact(store: Store, table: str, revisions: set[str]) -> None:
     """One file, with each case's rows together: what builds repeat then costs almost nothing.
 
     Cases that have left the suite are dropped. The old files go last, so an interruption loses
@@ -42,15 +41,13 @@ def _compact(store: Store, table: str, revisions: Collection[str]) -> None:
     """
     files = store.files(table)
     is_packed = [path.name.startswith(_PACKED) for path in files] == [True]
-    if not files or (
-        is_packed and store.read(table, ["revision"])["revision"].isin(revisions).all()
-    ):
+    if not files or (is_packed and store.distinct(table, "revision") <= revisions):
         return
     rows = store.table(table, revision=revisions)
     order = ["op", "name" if table == "cases" else "case", "dtype", *_QUESTIONS[table]]
     keys = rows.select(order).to_pandas().drop_duplicates(_QUESTIONS[table], keep="last")
     store.add_table(table, _PACKED, rows.take(pa.array(keys.sort_values(order).index)), **_PACKING)
-    for path in files:
+    for path in set(files) - set(store.damaged()):
         path.unlink()
 
 

@@ -41,7 +41,7 @@ def _lasting(
         record.where(then)[cells],
         record.where(record.results["status"] == "unsupported"),
     )
-    labels = history.builds["label"].take(builds).tolist()
+    labels, versions = (history.builds[name].take(builds).tolist() for name in ("label", "version"))
     rows = []
     newest = zip(record.subjects(cases), record.judged(cells[-1]), strict=True)
     for at, ((case, expected), result) in enumerate(newest):
@@ -53,7 +53,7 @@ def _lasting(
             since += " or earlier"
         elif lacks[cells[last, at]]:
             since += ", where it first ran"
-        elif history.builds["previous"][builds[run[0]]] != labels[last]:
+        elif history.builds["previous"][builds[run[0]]] != versions[last]:
             since = f"between {labels[last]} and {since}"
         rows.append(
             {

@@ -80,6 +80,10 @@ class Store:
             except files.DAMAGE:
                 self.set_aside(path)
 
+    def distinct(self, table: str, column: str, **wanted: Collection[str]) -> set[str]:
+        batches = self.batches(table, [column], **wanted)
+        return {value for batch in batches for value in batch[column].unique().to_pylist()}
+
     def set_aside(self, path: Path) -> None:
         """The file stays where it is, since someone may yet be able to mend it."""
         if path not in _set_aside:
@@ -97,7 +101,7 @@ class Store:
 
     def add_cases(self, cases: Collection[Case]) -> None:
         own = Store(self.folder)
-        stored = set(own.read("cases", ["revision"])["revision"].tolist())
+        stored = own.distinct("cases", "revision")
         # A user's case is stored again when its expectation changes. repr makes NaN equal NaN.
         edited = own.cases(revision=[case.revision for case in cases if case.own])
         now = datetime.now(UTC)

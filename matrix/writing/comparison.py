@@ -57,8 +57,10 @@ def findings_table(listed: list[Row]) -> str:
 
 def tally(found: Diff) -> str:
     compared = wording.count(found.compared, "observation")
-    ops = wording.count(len(findings(found.changes)), "finding")
-    return f"{len(found.changes):,} of {compared} that both builds have differ, in {ops}."
+    is_added = found.changes["kind"] == "added"
+    count = wording.count(len(findings(found.changes[~is_added])), "finding")
+    added = f" {is_added.sum():,} more run only in the second." * bool(is_added.any())
+    return f"{(~is_added).sum():,} of {compared} that both builds have differ, in {count}.{added}"
 
 
 def notes(found: Diff) -> list[str]:

@@ -108,7 +108,7 @@ def test_no_text_steers_a_terminal(text):
     "url",
     [
         "https://me:s3cret@h/x",
-        "https://s3cret@h/x",
+        "https://s3/cret@h/x",
         "https://me:s3cret@@h/x",
         "https://h/x?key=s3cret",
     ],

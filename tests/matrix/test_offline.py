@@ -60,8 +60,10 @@ def test_a_pack_says_what_it_cannot_do(packed, old_python, new_python):
 
 
 def test_a_store_imports_once(founding_store, tmp_path):
+    by_way_of = tmp_path / "another"
+    gradwatch("import", founding_store, "--results", by_way_of)
     for _ in range(2):
-        gradwatch("import", founding_store, "--results", tmp_path)
+        gradwatch("import", founding_store, by_way_of, "--results", tmp_path)
     assert exported(tmp_path) == exported(founding_store)
     for table in ("observations", "timings", "comparisons"):
         assert len(Store(tmp_path).files(table)) == len(Store(founding_store).files(table))
@@ -104,7 +106,7 @@ def test_a_build_too_old_for_the_gpu_is_unsupported(old_python, tmp_path):
     (tmp_path / "nvidia-smi").chmod(0o755)
     # Real torch, up to the moment at which it would load a kernel.
     (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nif 'run_server' in sys.argv:\n    import torch\n"
+        "import sys\nif sys.version_info < (3, 9):\n    import torch\n"
         f"    def fail(*_, **__): raise RuntimeError({error!r})\n    torch.ones = fail\n"
     )
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(tmp_path)}
