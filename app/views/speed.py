@@ -15,7 +15,7 @@ from matrix.writing.formats import records
 from suites.workloads import SIZES
 
 _PASSES = ["forward_backward", "forward"]
-_ROWS = 60  # the newest, in one table
+_ROWS = 40  # the newest, in one table
 _CHART = (
     "Each build was timed in turns with an older one. A bar is that step's 95% interval, and "
     "▲ and ▼ mark confirmed changes. Small errors add up along a line, so trust the steps."
@@ -68,6 +68,10 @@ def absolute_times(times: pd.DataFrame) -> list[Html]:
 
 def _charts(found: pd.DataFrame) -> None:
     """A size's boundary and ordinary input share a chart."""
+    # Of a year's nightlies, a chart has room for the latest, and for those that changed something.
+    latest = sorted(found["build"].unique(), key=version_of)[-_ROWS // 2 :]
+    is_old_nightly = found["build"].str.contains(".dev", regex=False) & ~found["build"].isin(latest)
+    found = found[~is_old_nightly | found["kind"].notna()]
     sizes = [found[found["case"].str.contains(f"-{size}-")] for size in SIZES]
     groups = [rows for rows in sizes if len(rows)] or [found] * bool(len(found))
     for column, rows in zip(st.columns(len(groups) or 1, gap="large"), groups, strict=False):

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from matrix.history import derived
 from matrix.history.changes import between_neighbours
 from matrix.history.devices import disagreements
+from matrix.history.moves import grid_from, moves_in
 from matrix.history.record import Record
 from matrix.history.speed import all_ratios, confirmed, median_times
 from matrix.quiet import busy
@@ -20,7 +20,7 @@ from matrix.store.schema import RESULTS
 from matrix.store.store import Store
 from suites import catalog
 
-_RECORD = ("cases", "builds", "results", "grid")
+_RECORD = ("cases", "builds", "results", "moves")
 _DERIVING = ("history/*.py", "store/*.py", "timing/estimate.py")  # under matrix/
 _WORTH_A_WORD = 1_000_000  # bytes of observations
 
@@ -47,9 +47,8 @@ class History:
 
     @cached_property
     def record(self) -> Record:
-        cases, builds, results, grid = map(self._of_record, _RECORD)
-        cells = np.frombuffer(b"".join(grid["results"]), "<i4").reshape(len(builds), len(cases))
-        return Record(cases, builds, results, cells)
+        cases, builds, results, moves = map(self._of_record, _RECORD)
+        return Record(cases, builds, results, grid_from(moves, builds, len(cases)))
 
     @cached_property
     def builds(self) -> pd.DataFrame:
@@ -90,8 +89,8 @@ class History:
         if sum(path.stat().st_size for path in self.store.files("observations")) > _WORTH_A_WORD:
             logging.info("Judging the results. This is done once after new ones arrive.")
         record = record_of(self.store)
-        grid = pd.DataFrame({"results": [row.astype("<i4").tobytes() for row in record.grid]})
-        parts = dict(zip(_RECORD, (record.cases, record.builds, record.results, grid), strict=True))
+        tables = record.cases, record.builds, record.results, moves_in(record.grid, record.builds)
+        parts = dict(zip(_RECORD, tables, strict=True))
         for part, frame in parts.items():  # they refer to each other by position
             self._hold(part, frame)
         return parts

@@ -2,11 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from packaging.version import Version
 
 from matrix.history import wording
@@ -65,6 +66,8 @@ def ratios(comparisons: Iterable[Row], cases: Mapping[str, Case]) -> pd.DataFram
 
 def turned(found: pd.DataFrame) -> pd.DataFrame:
     """The same measurements, from the second build to the first."""
+    if found.empty:
+        return found
     swapped = found.rename(columns=dict(_SIDES) | {second: first for first, second in _SIDES})
     inverse = {"ratio": 1 / found["ratio"], "low": 1 / found["high"], "high": 1 / found["low"]}
     return described(swapped.assign(**inverse)[list(found.columns)])
@@ -74,7 +77,9 @@ def described(found: pd.DataFrame) -> pd.DataFrame:
     """Fill in what follows from the numbers."""
     found = found.astype({"significant": bool, "ratio": float})
     kinds = pd.Series(np.where(found["ratio"] > 1, "slower", "faster"), found.index, "str")
-    spoken = found[["subject", "pass", "ratio", "low", "high"]].to_dict("records")
+    names = ("subject", "pass", "ratio", "low", "high")
+    columns = zip(*(found[name].tolist() for name in names), strict=True)
+    spoken = (dict(zip(names, row, strict=True)) for row in columns)
     return found.assign(
         kind=kinds.where(found["significant"]),
         adjacent=found["previous"] == found["base_version"],
@@ -83,8 +88,10 @@ def described(found: pd.DataFrame) -> pd.DataFrame:
 
 
 def oldest_first(found: pd.DataFrame) -> pd.DataFrame:
-    place = _places([*found["base_build"].unique(), *found["build"].unique()])
-    is_backwards = found["base_build"].map(place) > found["build"].map(place)
+    place = places(found)
+    is_backwards = place(found["base_build"]) > place(found["build"])
+    if not is_backwards.any():
+        return found
     rows = pd.concat([found[~is_backwards], turned(found[is_backwards])]).sort_index()
     return rows.drop_duplicates([*SAME_QUESTION, "before", "after"], keep="last")
 
@@ -93,8 +100,7 @@ def confirmed(found: pd.DataFrame) -> pd.DataFrame:
     """A change is listed once, for the narrowest pair of builds that shows it."""
     found = oldest_first(found)
     claims = found[found["significant"] & (found["before"] != found["after"])]
-    place = _places([*claims["base_build"].unique(), *claims["build"].unique()])
-    starts, ends = (claims[name].map(place).to_numpy(int) for name in ("base_build", "build"))
+    starts, ends = map(places(claims), (claims["base_build"], claims["build"]))
     is_narrowest = np.ones(len(claims), bool)
     for rows in claims.groupby([*SAME_QUESTION, "kind"]).indices.values():
         start, end = starts[rows][:, None], ends[rows][:, None]
@@ -111,8 +117,10 @@ def leading(changes: pd.DataFrame) -> pd.DataFrame:
     return by_size.assign(cases=counts).drop_duplicates(["op", "kind"])
 
 
-def _places(builds: Sequence[str]) -> dict[str, int]:
-    return {build: at for at, build in enumerate(sorted(set(builds), key=Version))}
+def places(found: pd.DataFrame) -> Callable[[Any], NDArray[np.intp]]:
+    """Gives the function that numbers a column of these builds, oldest first."""
+    builds = sorted({*found["base_build"].unique(), *found["build"].unique()}, key=Version)
+    return lambda column: np.asarray(pd.Index(builds, dtype="str").get_indexer(column))
 
 
 def _ratio(row: Row, case: Case) -> Row:

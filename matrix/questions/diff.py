@@ -28,7 +28,10 @@ class Diff:
 
 def measured_versions(history: History) -> list[Version]:
     paired = history.ratios[["version", "base_version"]]
-    versions = {*history.builds["version"], *(v for side in paired for v in paired[side].unique())}
+    versions = {
+        *history.builds["version"].tolist(),
+        *(v for side in paired for v in paired[side].unique()),
+    }
     return sorted(map(Version, versions))
 
 

@@ -1,6 +1,8 @@
 """Put one case's paired ratios on a scale of time, so that they can be drawn as a line."""
 
+import itertools
 import math
+import operator
 import statistics
 from typing import Any
 
@@ -11,6 +13,8 @@ from matrix.questions.chains import chains
 from matrix.writing.formats import records
 
 _TIMES = ("seconds", "low", "high")
+_NEEDED = [*SAME_QUESTION, "case", "before", "after", "ratio", "low", "high", "kind", "sentence"]
+_NEEDED += ["seconds_before"]
 _COLUMNS = ["case", "pass", "device", "machine", "build", *_TIMES, "kind", "step"]
 
 
@@ -21,10 +25,11 @@ def levels(ratios: pd.DataFrame) -> pd.DataFrame:
     out the machine's drift.
     """
     found = []
-    for _, rows in chains(ratios).groupby(SAME_QUESTION):
+    steps = records(chains(ratios)[_NEEDED])
+    for _, rows in itertools.groupby(steps, operator.itemgetter(*SAME_QUESTION)):
         points: dict[str, dict[str, Any]] = {}
         factors: dict[str, list[float]] = {}
-        for row in records(rows):
+        for row in rows:
             start = {**row, "build": row["before"], "root": row["before"], "kind": None, "step": ""}
             base = points.setdefault(row["before"], start | dict.fromkeys(_TIMES, 1.0))
             sizes = zip(_TIMES, (row["ratio"], row["low"], row["high"]), strict=True)

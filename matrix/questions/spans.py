@@ -1,5 +1,6 @@
 """Fold the builds of one series into runs in which a case stays the same."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -76,7 +77,7 @@ def is_notable(found: Sequence[Span]) -> bool:
 
 
 def extent(history: History, builds: Sequence[int]) -> str:
-    first, last = history.builds["label"].take([builds[0], builds[-1]])
+    first, last = _labels(history)[builds[0]], _labels(history)[builds[-1]]
     return first if len(builds) == 1 else f"{first} to {last}"
 
 
@@ -90,6 +91,11 @@ def story(history: History, found: Sequence[Span]) -> str:
                 told.append((summary, []))
             told[-1][1].extend(span.builds)
     return ", then ".join(f"{what} in {extent(history, builds)}" for what, builds in told)
+
+
+@functools.lru_cache(maxsize=1)
+def _labels(history: History) -> list[str]:
+    return history.builds["label"].tolist()
 
 
 def _look(result: Judged) -> str:

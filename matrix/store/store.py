@@ -47,7 +47,8 @@ class Store:
         if self.listed is not None:
             return self.listed[table]
         folders = (*self.read_only, self.folder)
-        return [path for folder in folders for path in sorted(folder.glob(f"{table}/*.parquet"))]
+        found = (sorted(folder.glob(f"{table}/*.parquet"), key=str) for folder in folders)
+        return [path for paths in found for path in paths if not path.name.startswith(".")]
 
     def read(
         self, table: str, columns: Sequence[str] | None = None, **wanted: Collection[str]

@@ -14,8 +14,9 @@ from matrix.writing.text import printable
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """A missing cell becomes None. A NaN within a list stays, since it was observed."""
-    cells = frame.astype(object).where(frame.notna(), None)
-    return [dict(zip(frame.columns, row, strict=True)) for row in cells.itertuples(index=False)]
+    cells, names = frame.to_numpy(object, copy=True), frame.columns.tolist()
+    cells[pd.isna(cells)] = None
+    return [dict(zip(names, row, strict=True)) for row in cells.tolist()]
 
 
 def strict(value: Any) -> Any:
