@@ -16,7 +16,7 @@ from suites.benchmarks.case import Case
 
 OLDEST_PYTHON = 9  # asv's
 _ROOT = Path(__file__).parents[2]
-_OURS = ("matrix/**/*.py", "suites/__init__.py", "suites/benchmarks/*.py", "suites/oracle/*.py")
+_OURS = ("matrix/**/*.py", "suites/__init__.py", "suites/benchmarks/*.py", "suites/oracle/eras.py")
 _PINNED = ("asv", "asv-runner")  # the plugin subclasses their internals
 _OTHERS = ("filelock", "packaging", "platformdirs", "psutil")
 

@@ -1,5 +1,7 @@
 """A build is held to the docs of its own day, where those promised something else."""
 
+from __future__ import annotations
+
 from packaging.version import Version
 
 from suites.benchmarks.case import Case
