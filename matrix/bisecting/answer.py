@@ -36,6 +36,11 @@ class Question:
         """If not, a thread is only known to be about the same operator in the same release."""
         return self.case is not None and not self.case.own
 
+    @property
+    def may_be_published(self) -> bool:
+        """Then what is stored can answer it, and nothing need be run."""
+        return self.is_built_in and not self.is_speed
+
 
 def row_of(question: Question, trial: Trial, found: Transition, repeated: bool) -> Row:
     before, after = trial.seen[found.before], trial.seen[found.after]

@@ -48,10 +48,7 @@ class Bisection:
                 f"{b}: {s.said}" for b, s in narrowing.trial.seen.items() if b in narrowing.builds
             )
             raise Unavailable("\n  ".join(["No build could be put to the question:", *causes][:9]))
-        is_fresh = (
-            self.again or self.question.is_speed or not isinstance(narrowing.trial, CaseTrial)
-        )
-        is_fresh = is_fresh or bool(narrowing.tried) or not self.question.is_built_in
+        is_fresh = self.again or bool(narrowing.tried) or not self.question.may_be_published
         self._answer(is_fresh)
         if len(narrowing.telling) == 1:
             self.failures.append("Only one build could be put to the question.")
@@ -73,14 +70,11 @@ class Bisection:
         pythons = [build for build in builds if isinstance(build, Interpreter)]
         stored = stored_series(self.store, trial.case, trial.expected, pythons)
         trial.seen = stored.pop((self.question.device, self.question.hardware), {})
+        if self.narrowing.is_done or not self.question.may_be_published:
+            return
         for (device, hardware), seen in stored.items():
             other = replace(self.narrowing, trial=replace(trial, seen=seen))
-            if (
-                device == trial.device
-                and not self.narrowing.is_done
-                and other.is_done
-                and other.telling
-            ):
+            if device == trial.device and other.is_done and other.telling:
                 self._borrow(other, hardware)
                 return
 
@@ -93,6 +87,8 @@ class Bisection:
         kept = {build for span in spans for build in span} or {other.telling[0], other.telling[-1]}
         if len(kept) > 1:
             self.narrowing.builds = sorted(kept, key=specs.version)
+            for build in self.narrowing.unmeasured:  # all, since a break and its fix cancel out
+                self.narrowing.try_build(build)
 
     def _answer(self, repeat: bool) -> None:
         trial = self.narrowing.trial

@@ -18,8 +18,9 @@ from suites.benchmarks.judge import Expectation
 from suites.benchmarks.script import Ending
 
 LIMIT = 65_536  # characters in the form
-# These keep a draft within it.
-_SCRIPT, _OUTPUT, _ENVIRONMENT, _ROWS, _CELL = 20_000, 3_000, 12_000, 40, 200
+# Each part has its share of it.
+_SCRIPT, _ENVIRONMENT, _OUTPUT = LIMIT // 4, LIMIT // 5, LIMIT // 20
+_ROWS, _CELL = 40, 200
 _RULES = "https://docs.pytorch.org/docs/stable/notes/autograd.html#gradients-for-non-differentiable-functions"
 
 

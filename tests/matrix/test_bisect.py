@@ -37,13 +37,23 @@ def script(folder, text):
     return ["--script", folder / "mon script é.py"]
 
 
-def test_a_published_case_is_answered_without_an_install_or_a_network(own_cache):
-    offline = {"UV_DEFAULT_INDEX": "http://127.0.0.1:9/simple"}
+@pytest.mark.parametrize("vectors", ["", "default"])
+def test_a_published_case_is_answered_without_an_install_or_a_network(own_cache, vectors):
+    offline = {"UV_DEFAULT_INDEX": "http://127.0.0.1:9/simple", "ATEN_CPU_CAPABILITY": vectors}
     rows = json.loads(gradwatch("bisect", "det-1x1-zero", "--json", env=offline).stdout)
     assert steps(rows) == [("broke", "1.9.1", "1.10.0"), ("fixed", "2.11.0", "2.12.0")]
     assert re.fullmatch(r".*/compare/[0-9a-f]{40}\.\.\.[0-9a-f]{40}", rows[0]["compare"])
     assert not (own_cache / "environments").exists()
     assert not (PUBLISHED / "bisect").exists()
+
+
+def test_on_other_hardware_again_runs_only_the_two_sides(founding_store, tmp_path):
+    env = {"ATEN_CPU_CAPABILITY": "default", "XDG_DATA_HOME": str(tmp_path)}
+    done = gradwatch("bisect", "std-constant", "--again", "--to=1.7.0", "--json", env=env)
+    (row,) = json.loads(done.stdout)
+    assert (row["after"], row["repeated"]) == ("1.7.0", True)
+    assert row["hardware"].endswith("default")
+    assert "torch 1.0.0" not in done.stderr
 
 
 def test_every_transition_from_an_empty_store_and_then_without_work(newest_store, tmp_path):
