@@ -174,5 +174,6 @@ def _by_urgency(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _speed_of(history: History, series: str) -> pd.DataFrame:
-    speed = history.speed_changes
-    return speed[pd.Series(series_name(speed)) == series]
+    """Of its device. Times need no behaviour from the same hardware, and they name their own."""
+    builds, speed = history.builds, history.speed_changes
+    return speed[speed["device"].isin(builds["device"][series_name(builds) == series])]

@@ -9,6 +9,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from matrix.store.run import AMD
+
 NO_GPU = "nvidia-smi shows no GPU on this machine."
 
 # What torch asks of a processor before it takes each family of kernels.
@@ -42,7 +44,8 @@ def this_machine() -> Hardware:
     native = next((name for name, needs in _VECTORS.items() if needs <= flags), "default")
     vector = os.environ.get("ATEN_CPU_CAPABILITY") or native
     model = fields.get("model name") or platform.processor() or platform.machine()
-    return Hardware(model, f"{platform.machine()} {vector}", *_gpu())
+    maker = [AMD] if model.startswith(AMD) else []
+    return Hardware(model, " ".join([platform.machine(), vector, *maker]), *_gpu())
 
 
 def gpu_choice() -> str:

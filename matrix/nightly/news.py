@@ -23,8 +23,6 @@ from suites.benchmarks.judge import differ
 FLOOD = 10  # operators, beyond which one step's findings are a single entry
 SLOWDOWN = 1.2  # the least that is announced; smaller changes of speed are only stored
 
-Key = tuple[str, str, str]  # a device, its hardware and a case's revision
-
 
 def new_changes(history: History, nights: Sequence[Night], published: Version) -> pd.DataFrame:
     """Changes of behaviour, with `recovery`. Announced ones may since have been narrowed down."""
@@ -32,7 +30,7 @@ def new_changes(history: History, nights: Sequence[Night], published: Version) -
     steps = between_neighbours(record, list(_tracks(record.builds, published)))
     steps = steps.sort_values("after_at", kind="stable")
     told = _announced(nights)
-    opened: dict[Key, int] = {}  # the build before a finding that hasn't been undone
+    opened: dict[tuple[str, ...], int] = {}  # the build before a finding that hasn't been undone
     recovery, is_new = [], []
     for step in records(steps):
         key = (step["device"], step["hardware"], step["revision"])
@@ -43,7 +41,8 @@ def new_changes(history: History, nights: Sequence[Night], published: Version) -
         elif after.is_devrelease:
             opened.setdefault(key, step["before_at"])
         recovery.append(undoes and after.is_devrelease)
-        is_new.append(not any(start < after and before < end for start, end in told.get(key, ())))
+        spans = told.get((step["device"], step["revision"]), ())
+        is_new.append(not any(start < after and before < end for start, end in spans))
     return steps.assign(recovery=np.array(recovery, bool))[np.array(is_new, bool)].sort_index()
 
 
@@ -119,12 +118,13 @@ def _tracks(builds: pd.DataFrame, published: Version) -> Iterator[list[int]]:
         yield known[-1:] + releases[len(known) :]
 
 
-def _announced(nights: Sequence[Night]) -> dict[Key, list[tuple[Version, Version]]]:
-    told: dict[Key, list[tuple[Version, Version]]] = {}
+def _announced(nights: Sequence[Night]) -> dict[tuple[str, str], list[tuple[Version, Version]]]:
+    """By device and revision, on any hardware: each night may get another kind of machine."""
+    told: dict[tuple[str, str], list[tuple[Version, Version]]] = {}
     for each in (finding for night in nights for finding in night.findings):
         span = version_of(each.before), version_of(each.after)
         for revision in each.revisions if each.kind in KINDS else ():
-            told.setdefault((each.device, each.hardware, revision), []).append(span)
+            told.setdefault((each.device, revision), []).append(span)
     return told
 
 

@@ -16,14 +16,22 @@ def sweep(site: Site, releases: Sequence[Version], timing: bool) -> list[str]:
     """Gives what couldn't be done."""
     suite = built_in_cases()
     timed = [*workloads(), *(case for case in suite if case.timed)]
-    baselines = timed_releases(list(site.environments.index.releases)) if timing else {}
+    listed = list(site.environments.index.releases)
+    baselines = timed_releases(listed) if timing else {}
+    previous = dict(zip(listed[1:], listed, strict=False))
     failures = []
     for release in releases:
-        baseline = baselines.get(release)
+        held, baseline = _observed(site.store, release), baselines.get(release)
+        cases = [case for case in suite if case.revision not in held]
+        # A change shows only within one kind of hardware, and the history's may be another.
+        held_before = _observed(site.store, previous[release]) if release in previous else set()
+        bridge = Job(site, [c for c in cases if c.revision in held_before], [], ["cpu"], False)
+        if bridge.cases and bridge.lacks(previous[release]):
+            bridge.run([previous[release]])
         due = _untimed(site.store, timed, release, baseline) if release in baselines else []
-        job = Job(site, suite, due, ["cpu"], cuda_required=False)
+        job = Job(site, cases, due, ["cpu"], cuda_required=False)
         job.run([release], baseline)
-        failures += job.failures
+        failures += [*bridge.failures, *job.failures]
     return failures
 
 
@@ -31,6 +39,11 @@ def timed_releases(releases: Sequence[Version]) -> dict[Version, Version | None]
     """The newest patch of each minor, with that of the minor before, to which it is paired."""
     newest = list({release.release[:2]: release for release in sorted(releases)}.values())
     return dict(zip(newest, [None, *newest], strict=False))
+
+
+def _observed(store: Store, release: Version) -> set[str]:
+    """On any kind of CPU."""
+    return store.distinct("observations", "revision", version=[str(release)], device=["cpu"])
 
 
 def _untimed(

@@ -5,6 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 
+# MKL takes other kernels on this maker's CPUs, and singular matrices then give other results. So a
+# `cpu` that starts with it has a `hardware` that ends with it.
+AMD = "AMD"
+
 
 @dataclass(frozen=True)
 class Run:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from matrix.errors import BadInput
 from matrix.folders import PUBLISHED, data_folder
-from matrix.store import files, schema
+from matrix.store import files, migration, schema
 from matrix.store.rows import Row, case_from, case_row
 from matrix.store.run import Run
 from suites.benchmarks.case import Case
@@ -132,7 +132,10 @@ class Store:
 def _matching(file: Any, columns: list[str], sets: Mapping[str, Any]) -> Iterator[Any]:
     """Most files hold one build, and their statistics show at once that it isn't the one."""
     groups = [at for at in range(file.num_row_groups) if _may_hold(file, at, sets)]
-    for batch in file.iter_batches(_BATCH, groups, columns) if groups else ():
+    migrates = "hardware" in columns
+    read = list(dict.fromkeys([*columns, *migration.NEEDED])) if migrates else columns
+    for stored in file.iter_batches(_BATCH, groups, read) if groups else ():
+        batch = migration.with_maker(stored) if migrates else stored
         for name, values in sets.items():
             batch = batch.filter(pc.is_in(batch[name], values))
         yield batch

@@ -52,7 +52,7 @@ def test_on_other_hardware_again_runs_only_the_two_sides(founding_store, tmp_pat
     done = gradwatch("bisect", "std-constant", "--again", "--to=1.7.0", "--json", env=env)
     (row,) = json.loads(done.stdout)
     assert (row["after"], row["repeated"]) == ("1.7.0", True)
-    assert row["hardware"].endswith("default")
+    assert "default" in row["hardware"]
     assert "torch 1.0.0" not in done.stderr
 
 

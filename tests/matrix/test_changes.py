@@ -66,6 +66,16 @@ def test_other_hardware_and_devices_make_no_change_but_a_flag(store):
     assert flags == [[], ["device-dependent"], ["device-dependent"]]
 
 
+def test_rows_that_leave_out_amd_join_its_series_and_not_intels(store):
+    add(store, "1.0.0", ran(1, 0, 0), hardware="avx2", cpu="Intel Xeon")
+    add(store, "1.1.0", ran(1, 1, 0), hardware="avx2", cpu="AMD EPYC")
+    add(store, "1.2.0", ran(1, 0, 0), hardware="avx2 AMD", cpu="AMD Ryzen")
+    add(store, "1.2.0", ran(1, 0, 0), hardware="a GPU", cpu="AMD Ryzen", device="cuda")
+    assert steps(store) == [("1.1.0", "1.2.0", "fixed")]
+    assert [row["hardware"] for row in rows_of(store)] == ["avx2", "avx2 AMD", "avx2 AMD", "a GPU"]
+    assert store.distinct("observations", "version", hardware=["avx2 AMD"]) == {"1.1.0", "1.2.0"}
+
+
 def test_builds_that_share_a_version_are_told_apart(store):
     add(store, "2.0.0", ran(1, 1, 0), commit="a" * 40)
     add(store, "2.0.0", ran(1, 0, 0), commit="b" * 40)

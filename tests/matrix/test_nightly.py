@@ -159,6 +159,15 @@ def test_a_release_repeats_nothing_and_a_relapse_is_news(tmp_path):
     assert announce(store) == [("fixed", "2.17.1", False)]
 
 
+def test_other_hardware_does_not_announce_a_finding_again(tmp_path):
+    store, told = Store(tmp_path), []
+    for hardware in ("avx2", "avx2 AMD"):
+        add(store, nightly(1), ran(1, 0, 0), hardware=hardware)
+        add(store, nightly(2), ran(1, 1, 0), hardware=hardware)
+        told.append(announce(store))
+    assert told == [[("broke", nightly(2), False)], []]
+
+
 def test_a_flood_is_one_entry(tmp_path):
     store = Store(tmp_path)
     names = {

@@ -34,16 +34,14 @@ def listed():
 
 
 def test_every_release_has_every_case(history):
-    builds, cases = history.builds, history.record.cases
-    assert list(builds["previous"][1:]) == list(builds["version"][:-1])
-    assert (len(builds), builds["version"].iloc[0], builds["version"].iloc[-1]) == (
-        53,
-        "1.0.0",
-        NEWEST,
-    )
+    builds, record = history.builds[history.builds["device"] == "cpu"], history.record
+    versions = list(builds["version"].unique())
+    assert list(builds["previous"].dropna().unique()) == versions[:-1]
+    assert (len(versions), versions[0], versions[-1]) == (53, "1.0.0", NEWEST)
     due = {case.revision for case in catalog.cases() if not case.cuda_only}
-    complete = set(cases["revision"][(history.record.grid != NOT_RUN).all(axis=0)])
-    assert due == complete, "Run scripts/publish"
+    for _, rows in builds.groupby("version"):
+        has_run = (record.grid[rows.index] != NOT_RUN).any(axis=0)
+        assert set(record.cases["revision"][has_run]) == due, "Run scripts/publish"
 
 
 def test_each_minor_is_timed_against_the_one_before(history):
@@ -140,7 +138,7 @@ def departures(results, version, published_version):
 
 
 def agrees(apart, compared, alike):
-    """Vector width and MKL's choice of kernels decide a few results: NaN, overflow, singularity."""
+    """MKL's choice of kernels, and vector width, decide a few results, as at a singular matrix."""
     return not apart if alike else len(apart) <= compared / 100 and not any(c.timed for c in apart)
 
 
@@ -159,26 +157,25 @@ def test_that_check_can_fail_even_on_other_hardware(founding_store):
     assert not agrees(apart, compared, alike=False)
 
 
-def test_publishing_measures_only_what_is_missing(founding_store, tmp_path):
-    gradwatch("publish", "1.7.0", "--no-timing", "--results", tmp_path)
-    store = Store(tmp_path)
-    (packed,) = store.files("observations")
-    rows = store.table("observations")
-    store.add_table("observations", "cut", rows.filter(pc.not_equal(rows["case"], "max-ties")))
-    packed.unlink()
+def test_publishing_measures_only_what_is_missing_and_its_neighbour(founding_store, tmp_path):
+    """The rows are the published ones, less one case of 1.7.0. This is other hardware."""
+    published, store = Store(PUBLISHED), Store(tmp_path)
+    rows = published.table("observations", version=["1.6.0", "1.7.0"])
+    is_cut = (pc.field("case") == "max-ties") & (pc.field("version") == "1.7.0")
+    store.add_table("cases", "cases", published.table("cases"))
+    store.add_table("observations", "cut", rows.filter(~is_cut))
+    arguments = ["publish", "1.7.0", "--no-timing", "--results", tmp_path]
+    env = {"ATEN_CPU_CAPABILITY": "default"}
 
-    done = gradwatch("publish", "1.7.0", "--no-timing", "--results", tmp_path)
-    assert "running 2 cases" in done.stderr
-    assert (len(store.files("observations")), len(store.read("observations", ["op"]))) == (
-        1,
-        len(rows),
-    )
-    assert changes(tmp_path) == []
+    assert gradwatch(*arguments, env=env).stderr.count("running 2 cases") == 2
+    assert len(store.files("observations")) == 1
+    assert len(store.read("observations", ["op"])) == len(rows) + 2
+    change = one(changes(tmp_path, "--op=max"), case="max-ties", dtype="float32")
+    assert (change["after"], change["adjacent"]) == ("1.7.0", True)
+    assert "default" in change["hardware"]
+
     before = sorted(tmp_path.rglob("*"))
-    assert (
-        "already stored"
-        in gradwatch("publish", "1.7.0", "--no-timing", "--results", tmp_path).stderr
-    )
+    assert "already stored" in gradwatch(*arguments, env=env).stderr
     assert sorted(tmp_path.rglob("*")) == before
 
 
