@@ -165,9 +165,8 @@ def _by_version(by_device: Mapping[str, Mapping[Build, Seen]]) -> str:
 
 
 def _cell(seen: Seen) -> tuple[str, str]:
-    return seen.said[:_CELL] if seen.value else seen.said.partition(":")[0][
-        :_CELL
-    ], seen.verdict or ""
+    said = seen.said if seen.value else seen.said.partition(":")[0]
+    return said[:_CELL], seen.verdict or ""
 
 
 def _newest(facts: Facts) -> str:

@@ -17,6 +17,7 @@ from asv import util
 from asv.environment import Environment
 from asv.machine import MachineCollection
 from asv.repo import NoSuchNameError, Repo
+from asv.runner import ForkServer
 from packaging.version import Version
 
 LAUNCH = "GRADWATCH_LAUNCH"  # JSON: the device, the interpreter, and the variables it runs with
@@ -24,9 +25,15 @@ MACHINE_FILE = "machine.json"
 
 
 def setup() -> None:
-    """asv calls this on loading. By itself, it would keep the machine in the home folder."""
+    """asv calls this on loading."""
     if LAUNCH in os.environ:
+        # By itself, it would keep the machine in the home folder.
         MachineCollection.get_machine_file_path = staticmethod(lambda: MACHINE_FILE)
+        # A socket's path may have 107 bytes, which a cluster's TMPDIR can use up. asv's TMPDIR is
+        # its working folder, so a relative path will do.
+        ForkServer.socket_name = property(
+            lambda server: f"{Path(server.tmp_dir).name}/socket", lambda server, _: None
+        )
 
 
 def build_hash(name: str) -> str:

@@ -33,9 +33,7 @@ def write_pack(
         command = ["pip", "install", "--target", str(folder), "--only-binary", ":all:"]
         command += ["--python-version", python, "--python-platform", f"{machine}-manylinux_2_17"]
         uv(*command, *(f"{name}=={version(name)}" for name in _PINNED), *_OTHERS, index=index)
-        shutil.rmtree(
-            folder / "bin", ignore_errors=True
-        )  # launchers that name this machine's paths
+        shutil.rmtree(folder / "bin", ignore_errors=True)  # its launchers name local paths
         for source in (CONFIGURATION, *(p for pattern in _OURS for p in _ROOT.glob(pattern))):
             target = folder / source.relative_to(_ROOT)
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -59,6 +59,13 @@ def test_a_killed_run_is_completed_by_the_next(founding_store, tmp_path):
     )
 
 
+def test_a_temporary_folder_may_be_too_long_for_a_socket(founding_store, tmp_path):
+    (tmp_path / ("long" * 30)).mkdir()
+    env = {"TMPDIR": str(tmp_path / ("long" * 30))}
+    gradwatch("run", "1.7.0", *SMALL, "--results", tmp_path, env=env)
+    assert observed(tmp_path)
+
+
 def test_a_killed_install_is_completed_by_the_next(index, old_python, tmp_path):
     index.add(old_python, 1)
     arguments = ["nightly", "--index", index.url, *SMALL]

@@ -119,11 +119,13 @@ def test_an_interrupted_run_leaves_no_process(old_python, tmp_path, ending):
     setup = f"open({str(started)!r}, 'w').close()\nwhile True: pass"
     (tmp_path / "cases.toml").write_text(case("hangs", setup=setup))
     arguments = ["run", old_python, "--cases", tmp_path / "cases.toml", "--results", tmp_path]
-    with psutil.Popen([COMMAND, *arguments], stderr=subprocess.DEVNULL) as process:
+    command = ["env", "--default-signal", COMMAND, *arguments]  # a background job ignores SIGINT
+    with psutil.Popen(command, stderr=subprocess.DEVNULL) as process:
         while not started.exists() and process.poll() is None:
             time.sleep(0.05)
         children = process.children(recursive=True)
         process.send_signal(ending)
+    assert process.returncode == 128 + ending
     assert children
     alive = psutil.wait_procs(children, timeout=5)[1]
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
