@@ -65,7 +65,7 @@ def whole(*parts: str) -> Html:
 
 
 def remark(*parts: str) -> Html:
-    return tag("p", faint(*parts))
+    return tag("p", faint(*parts)) if any(parts) else Html("")
 
 
 def notice(*parts: str) -> Html:

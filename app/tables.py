@@ -27,12 +27,15 @@ _MOST = 400  # rows of one table
 def changes(
     rows: pd.DataFrame, more: Callable[[Row], str] | None = None, when: bool = False
 ) -> Html:
-    """Findings, with `more` as the link to their cases; or single changes."""
+    """Findings, with `more` as the link to their cases; or single changes. A note is given once."""
+    told = set()
 
     def cells(row: Row) -> list[str]:
         said = [markup.case_link(row["case"], row["dtype"], row["sentence"])]
         if row["upstream"]:
-            said.append(thread(row["upstream"], row["intended"], row["upstream_note"]))
+            note = "see above." if row["upstream_note"] in told else row["upstream_note"]
+            told.add(row["upstream_note"])
+            said.append(thread(row["upstream"], row["intended"], note))
         place = [markup.whole(wording.when(row))] * when
         return [
             *place,
@@ -42,10 +45,8 @@ def changes(
         ]
 
     headings = [*["When"] * when, "Kind", "Change", "Cases" if more else "Case"]
-    left_out = [markup.remark(f"These are the first {_MOST} of {len(rows):,}.")] * (
-        len(rows) > _MOST
-    )
-    return tag("div", markup.table(headings, map(cells, records(rows[:_MOST]))), *left_out)
+    left_out = markup.remark(f"These are the first {_MOST} of {len(rows):,}." * (len(rows) > _MOST))
+    return tag("div", markup.table(headings, map(cells, records(rows[:_MOST]))), left_out)
 
 
 def cases_of_finding(row: Row) -> Html:

@@ -59,9 +59,9 @@ def as_text(case: Case) -> str:
     """A file that holds this one case of a user's, without its expectation."""
     fields = {key: getattr(case, key) for key in ("name", "op", "expr", "setup", "wrt", "order")}
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
-    lines += [f'dtypes = ["{case.dtype}"]'] + [f"upstream = {list(case.upstream or ())}"] * bool(
-        case.upstream
-    )
+    lines.append(f'dtypes = ["{case.dtype}"]')
+    if case.upstream:
+        lines.append(f"upstream = {list(case.upstream)}")
     lines += [f'inputs."{tensor.name}" = {literal(tensor, False)}' for tensor in case.inputs]
     return "\n".join(["[[case]]", *lines, ""])
 

@@ -63,7 +63,7 @@ def _intro(history: History) -> list[Html]:
             " CUDA: not run." * ("cuda" not in set(builds["device"])),
             f" Last measured on {builds['date'].max():%Y-%m-%d}.",
         ),
-        *nights.warnings(history),
+        *nights.warnings(history, markup.link("See the nights.", "nights")),
         tag(
             "div",
             *(markup.link(text, to) for to, text in _QUESTIONS.items()),

@@ -38,13 +38,9 @@ def show(history: History) -> None:
 def _side_by_side(history: History, cpu: int, cuda: int) -> None:
     found = agreement(history, cpu, cuda)
     apart, record = found.apart[:_MOST], history.record
-    markup.show(
-        tag(
-            "p",
-            f"Both ran {wording.count(found.compared, 'case')}, and {len(found.apart):,} differ.",
-        ),
-        markup.remark(f"{found.alone:,} more were run, or are supported, on only one of the two."),
-    )
+    both = f"They differ in {len(found.apart):,} of the {wording.count(found.compared, 'case')}"
+    alone = f"{found.alone:,} more were run, or are supported, on only one of the two."
+    markup.show(tag("p", f"{both} that both ran."), markup.remark(alone * bool(found.alone)))
     sides = (record.judged(record.grid[build, apart["case_at"]]) for build in (cpu, cuda))
     rows = [
         [markup.case_link(row["case"], row["dtype"], row["sentence"]), *map(tables.brief, results)]

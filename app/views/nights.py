@@ -26,11 +26,10 @@ def show(history: History) -> None:
     markup.show(markup.table(["Night (UTC)", "Outcome", "Measured", "What happened"], rows))
 
 
-def warnings(history: History) -> list[Html]:
+def warnings(history: History, *more: Html) -> list[Html]:
     measured = None if history.builds.empty else history.builds["date"].max()
     said = nights.staleness(source.nights_of(history), measured, datetime.now(UTC))
-    link = markup.link("See the nights.", "nights")
-    return [markup.notice(markup.badge("stale"), f" {' '.join(said)} ", link)] if said else []
+    return [markup.notice(markup.badge("stale"), f" {' '.join(said)} ", *more)] if said else []
 
 
 def _cells(night: Night) -> list[str]:
@@ -39,9 +38,8 @@ def _cells(night: Night) -> list[str]:
     details = [tag("div", summary.headline(night)), *map(_finding, night.findings)]
     details += [tag("div", tag("code", failure)) for failure in night.failures]
     details += [tag("div", markup.faint(line)) for line in night.against_release[-1:]]
-    details += [tag("div", markup.faint(f"{len(night.left)} left for next time."))] * bool(
-        night.left
-    )
+    if night.left:
+        details.append(tag("div", markup.faint(f"{len(night.left)} left for next time.")))
     return [
         markup.whole(f"{night.date:%Y-%m-%d %H:%M}"),
         markup.badge(night.outcome),

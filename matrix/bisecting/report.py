@@ -95,9 +95,8 @@ def _title(facts: Facts) -> str:
         return f"{facts.focus['sentence']}, from {facts.focus['before']} to {facts.focus['after']}"
     right = wording.right(facts.expected)
     subject = wording.subject(case) if case else facts.question.name
-    return f"{subject}: {facts.seen[facts.affected].said}" + f", and it should be {right}" * bool(
-        right
-    )
+    due = f", and it should be {right}" if right else ""
+    return f"{subject}: {facts.seen[facts.affected].said}{due}"
 
 
 def _reproducer(facts: Facts) -> list[str]:

@@ -64,7 +64,7 @@ def extent(finding: Finding) -> str:
     cases = wording.count(len(finding.revisions), "case")
     if len(finding.ops) > FLOOD:
         return f"a flood: {cases} of {len(finding.ops)} operators, such as {finding.case}"
-    return f"{finding.case}, of {cases}"
+    return f"{cases}, such as {finding.case}" if len(finding.revisions) > 1 else finding.case
 
 
 def as_row(night: Night) -> Row:
