@@ -17,13 +17,15 @@ def blame(history: History, found: Sequence[Span]) -> str:
         (verdict, [build for _, span in run for build in span.builds])
         for verdict, run in itertools.groupby(judged, lambda pair: _standing(pair[0]))
     ]
-    reason = next(span.result.reason for _, span in reversed(judged) if span.result)
+    excuse = [span.result.reason for v, span in judged if span.result and v == "unspecified"][-1:]
     newest = history.builds["label"][runs[-1][1][-1]]
     wrong = [builds for verdict, builds in runs if verdict == "wrong"]
     if not wrong:
-        if runs[-1][0] == "right":
+        if not excuse:
             return f"It isn't a fault of torch: no measured build is wrong, and {newest} is right."
-        return f"torch isn't blamed. {reason}"
+        if runs[-1][0] == "right":
+            return f"{newest} is right, and earlier builds aren't blamed. {excuse[0]}"
+        return f"torch isn't blamed. {excuse[0]}"
     when = " and in ".join(extent(history, builds) for builds in wrong)
     earlier = ", and perhaps earlier" * (wrong[0][0] == found[0].builds[0])
     if runs[-1][0] == "wrong":

@@ -30,9 +30,11 @@ SQUARE: Points = {
 ANY_SIZE: Points = {
     **SQUARE,
     "at a 1 × 1 zero": [[0.0]],
-    "at a 3 × 3 matrix of rank 2": [[1.0, 2.0, 3.0], [2.0, 4.0, 6.0], [1.0, 0.0, 1.0]],
     "at a 3 × 3 matrix of rank 1": [[1.0, 2.0, 4.0], [2.0, 4.0, 8.0], [1.0, 2.0, 4.0]],
     "on an empty matrix": Repeated([], (0, 0)),
+}
+RANK_2: Points = {
+    "at a 3 × 3 matrix of rank 2": [[1.0, 2.0, 3.0], [2.0, 4.0, 6.0], [1.0, 0.0, 1.0]],
 }
 SYMMETRIC = "(x + x.t()) / 2"
 RIGHT_SIDE = "x.new_tensor([[1], [2]])"
@@ -40,6 +42,10 @@ RIGHT = np.array([1, 2])
 
 DISTINCT = "The docs warn that gradients through these vectors are finite only for distinct values."
 FULL_RANK = "The docs say that this gradient is defined only where the matrix has full rank."
+ROUNDED = (
+    "Rounding, which differs between CPUs, decides whether this determinant comes out as exactly "
+    "0. Where it does, the gradient has the fault that det-singular shows."
+)
 
 weighted = partial(at_points, upstream=UNEVEN)
 
@@ -100,9 +106,10 @@ def pivoted(x: Any) -> Any:
 
 
 at_points("det", "torch.det(x)", det, ANY_SIZE, higher=True)
-at_points("logdet", "torch.logdet(x)", lambda x: mp.log(det(x)), ANY_SIZE)
-at_points("slogdet", "torch.slogdet(x)[1]", lambda x: mp.log(abs(det(x))), ANY_SIZE)
-at_points("trace", "torch.trace(x)", np.trace, ANY_SIZE)
+at_points("det", "torch.det(x)", excused(det, ROUNDED), RANK_2, higher=True)
+at_points("logdet", "torch.logdet(x)", lambda x: mp.log(det(x)), {**ANY_SIZE, **RANK_2})
+at_points("slogdet", "torch.slogdet(x)[1]", lambda x: mp.log(abs(det(x))), {**ANY_SIZE, **RANK_2})
+at_points("trace", "torch.trace(x)", np.trace, {**ANY_SIZE, **RANK_2})
 
 weighted("inverse", "torch.inverse(x)", inverse, SQUARE, higher=True)
 weighted("pinv", "torch.linalg.pinv(x)", inverse, SQUARE)  # it jumps where the rank does

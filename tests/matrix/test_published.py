@@ -179,6 +179,12 @@ def test_publishing_measures_only_what_is_missing_and_its_neighbour(founding_sto
     assert sorted(tmp_path.rglob("*")) == before
 
 
+def test_a_lucky_rounding_is_not_called_a_fix():
+    text = gradwatch("history", "det-at-3-3-matrix-rank-2").stdout
+    assert "earlier builds aren't blamed. Rounding, which differs between CPUs" in text
+    assert "with the fix" not in text
+
+
 def test_history_of_a_case_and_of_an_operator():
     assert "The first release with the fix is 1.7.0" in gradwatch("history", "std-constant").stdout
     rows = json.loads(gradwatch("history", "det-1x1-zero", "--json").stdout)
