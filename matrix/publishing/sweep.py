@@ -23,15 +23,12 @@ def sweep(site: Site, releases: Sequence[Version], timing: bool) -> list[str]:
     for release in releases:
         held, baseline = _observed(site.store, release), baselines.get(release)
         cases = [case for case in suite if case.revision not in held]
-        # A change shows only within one kind of hardware, and the history's may be another.
-        held_before = _observed(site.store, previous[release]) if release in previous else set()
-        bridge = Job(site, [c for c in cases if c.revision in held_before], [], ["cpu"], False)
-        if bridge.cases and bridge.lacks(previous[release]):
-            bridge.run([previous[release]])
+        if cases and release in previous:
+            failures += _bridge(site, cases, previous[release])
         due = _untimed(site.store, timed, release, baseline) if release in baselines else []
         job = Job(site, cases, due, ["cpu"], cuda_required=False)
         job.run([release], baseline)
-        failures += [*bridge.failures, *job.failures]
+        failures += job.failures
     return failures
 
 
@@ -39,6 +36,15 @@ def timed_releases(releases: Sequence[Version]) -> dict[Version, Version | None]
     """The newest patch of each minor, with that of the minor before, to which it is paired."""
     newest = list({release.release[:2]: release for release in sorted(releases)}.values())
     return dict(zip(newest, [None, *newest], strict=False))
+
+
+def _bridge(site: Site, cases: Sequence[Case], before: Version) -> list[str]:
+    """A change shows only within one kind of hardware, and the history's may be another."""
+    held = _observed(site.store, before)
+    job = Job(site, [c for c in cases if c.revision in held], [], ["cpu"], cuda_required=False)
+    if job.cases and job.lacks(before):
+        job.run([before])
+    return job.failures
 
 
 def _observed(store: Store, release: Version) -> set[str]:

@@ -1,6 +1,5 @@
 """Fold the builds of one series into runs in which a case stays the same."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -77,7 +76,8 @@ def is_notable(found: Sequence[Span]) -> bool:
 
 
 def extent(history: History, builds: Sequence[int]) -> str:
-    first, last = _labels(history)[builds[0]], _labels(history)[builds[-1]]
+    labels = history.builds["label"].array
+    first, last = labels[builds[0]], labels[builds[-1]]
     return first if len(builds) == 1 else f"{first} to {last}"
 
 
@@ -91,11 +91,6 @@ def story(history: History, found: Sequence[Span]) -> str:
                 told.append((summary, []))
             told[-1][1].extend(span.builds)
     return ", then ".join(f"{what} in {extent(history, builds)}" for what, builds in told)
-
-
-@functools.lru_cache(maxsize=1)
-def _labels(history: History) -> list[str]:
-    return history.builds["label"].tolist()
 
 
 def _look(result: Judged) -> str:
