@@ -1,4 +1,4 @@
-"""The vocabulary that the files in cases/ are written in."""
+"""The files in cases/ declare the built-in cases with these functions and constants."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ DECLARED: list[tuple[Case, Answer]] = []
 
 @dataclass(frozen=True)
 class ByDtype:
-    """A number that is chosen from each dtype's range."""
+    """A number whose value depends on the dtype, because it is chosen from that dtype's range."""
 
     word: str
     float16: float
@@ -42,6 +42,7 @@ class ByDtype:
     float64: float
 
     def of(self, dtype: str) -> float:
+        """Return the value that this number has in a dtype."""
         by_exponent = {15: self.float16, 127: self.float32, 1023: self.float64}
         return by_exponent[FORMATS[dtype].max_exponent]
 
@@ -80,7 +81,7 @@ def case(
     timed: bool = False,
     **fields: Any,
 ) -> None:
-    """Declare one case in each dtype. `fields` are the remaining ones of Case."""
+    """Declare one case in each of `dtypes`. `fields` are the remaining fields of Case."""
     answer = Derived(answer) if callable(answer) else answer
     if isinstance(answer, Derived) and SATURATED.word in repr(inputs):
         answer = replace(answer, saturates=True)
@@ -103,11 +104,15 @@ def case(
 
 
 def excused(answer: Derived | Reference, excuse: str) -> Derived:
+    """Return the answer with an excuse, which makes another result unspecified and not wrong."""
     return replace(answer if isinstance(answer, Derived) else Derived(answer), excuse=excuse)
 
 
 def from_expression(reference: Reference, cause: str) -> Derived:
-    """For a composition that can miss the true answer although each operator in it is right."""
+    """Return an answer that blames a wrong result on the expression, and not on an operator.
+
+    It suits a composition that can miss the true answer although each operator in it is right.
+    """
     return excused(reference, f"This comes from the expression, not from an operator: {cause}")
 
 

@@ -1,4 +1,4 @@
-"""The floating-point types: their range, and how they round."""
+"""Describe the range of each floating-point dtype, and how it rounds."""
 
 import math
 from dataclasses import dataclass
@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Format:
+    """A binary floating-point format, given by its precision and its largest exponent."""
+
     digits: int  # binary, the leading one included
     max_exponent: int
 
     @property
     def eps(self) -> float:
+        """Return the gap between 1 and the next larger number."""
         return 2.0 ** (1 - self.digits)
 
     @property
@@ -22,7 +25,7 @@ class Format:
         return 2.0 ** (1 - self.max_exponent)
 
     def round(self, value: float) -> float:
-        """To nearest, ties to even, as torch stores it."""
+        """Round a value to this format as torch stores it: to nearest, with ties to even."""
         if value == 0 or not math.isfinite(value):
             return value
         exponent = max(math.frexp(value)[1], 2 - self.max_exponent) - self.digits

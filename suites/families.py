@@ -1,4 +1,4 @@
-"""Declare an operator at many points at once."""
+"""Declare the cases of an operator at many points at once."""
 
 import math
 import re
@@ -32,9 +32,10 @@ def at_points(
     higher: bool = False,
     **fields: Any,
 ) -> None:
-    """One case for each point. `higher` adds second derivatives and forward mode.
+    """Declare one case of an operator at each point.
 
-    `variant` goes into the names and the wording, and `aside` into the wording alone.
+    `higher` adds cases for second derivatives and forward mode. `variant` goes into the cases'
+    names and their wording, and `aside` into the wording alone.
     """
     for where, given in points.items():
         inputs = dict(zip("xyz", given if isinstance(given, tuple) else (given,), strict=False))
@@ -61,7 +62,11 @@ def elementwise(
     excuses: Mapping[Any, str] | None = None,
     **fields: Any,
 ) -> None:
-    """Each point runs alone, and in a tensor that covers the vector body and the scalar tail."""
+    """Declare an elementwise operator at the ordinary input `control` and at each point of `at`.
+
+    Each point runs alone. A real one also runs in a tensor that is long enough to cover a kernel's
+    vector body and its scalar tail.
+    """
     plain = replace(answer if isinstance(answer, Derived) else Derived(answer), elementwise=True)
     for position, given in enumerate([control, *at]):
         derived = replace(plain, excuse=(excuses or {}).get(given, plain.excuse))
@@ -85,7 +90,10 @@ def unary(
     control: float = 0.75,
     **fields: Any,
 ) -> None:
-    """At its own boundaries, at those of every operator, and on an empty tensor."""
+    """Declare an elementwise operator of one argument.
+
+    It runs at its own boundaries `at`, at those that every operator has, and on an empty tensor.
+    """
     expr = expr or f"torch.{op}(x)"
     elementwise(op, expr, answer, [*at, *EVERYWHERE], control=control, **fields)
     variant = fields.get("variant", "")

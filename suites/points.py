@@ -1,4 +1,4 @@
-"""The boundaries that operators on vectors have in common."""
+"""Operators on vectors share these boundary inputs, each keyed by its description in words."""
 
 from collections.abc import Mapping
 from math import inf, nan

@@ -1,4 +1,4 @@
-"""Mathematics that the references of several families share, on arrays of mpmath numbers."""
+"""Several families of cases share these reference functions, on mpmath numbers and their arrays."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,10 @@ from mpmath import mp
 
 
 def _exp(x: Any) -> Any:
-    """For a term beside 1. mpmath is slow to work out one that no precision here could see."""
+    """Return exp(x) for use as a term beside 1, or 0 if x is hugely negative.
+
+    mpmath is slow to work out a term so small that no precision here could see it.
+    """
     return mp.exp(x) if x > -1e6 else mp.zero
 
 
@@ -20,6 +23,7 @@ def mean(x: Any) -> Any:
 
 
 def var(x: Any, correction: int = 1) -> Any:
+    """Return the variance, dividing by the number of elements less `correction`."""
     if x.size <= correction:
         raise ValueError("too few elements")
     return mp.fsum(((x - mean(x)) ** 2).flat) / (x.size - correction)
@@ -30,6 +34,7 @@ def std(x: Any, correction: int = 1) -> Any:
 
 
 def norm(x: Any, p: float = 2) -> Any:
+    """Return the p-norm of all the elements, which for p=0 counts those that aren't 0."""
     sizes = [abs(value) for value in x.flat]
     if p in (mp.inf, -mp.inf):
         return max(sizes) if p > 0 else min(sizes)
@@ -41,10 +46,12 @@ def norm(x: Any, p: float = 2) -> Any:
 
 
 def normalize(x: Any, p: float = 2, eps: float = 1e-12) -> Any:
+    """Divide x by its p-norm, or by eps if that is larger, as F.normalize does."""
     return x / max(norm(x, p), mp.mpf(eps))
 
 
 def standardize(x: Any, eps: float = 1e-5) -> Any:
+    """Subtract the mean and divide by sqrt(biased variance + eps), as normalisation layers do."""
     return (x - mean(x)) / mp.sqrt(var(x, 0) + eps)
 
 
@@ -66,13 +73,14 @@ def softplus(x: Any) -> Any:
 
 
 def erfcx(x: Any) -> Any:
+    """Return the scaled complementary error function, exp(x²) erfc(x)."""
     if x < 1e6:
         return erfc(x) * mp.exp(x * x)
     return mp.hyp2f0(0.5, 1, -1 / (x * x)) / (x * mp.sqrt(mp.pi))  # the asymptotic series
 
 
 def erfc(x: Any) -> Any:
-    """mpmath's own overflows on the way for a huge argument."""
+    """Return the complementary error function, even for a huge x, where mpmath's own overflows."""
     if abs(x) < 1e6:
         return mp.erfc(x)
     return mp.mpf(0 if x > 0 else 2)
@@ -83,11 +91,15 @@ def clamp(x: Any, low: Any, high: Any) -> Any:
 
 
 def running(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return the cumulative form of a reduction, which applies it to each prefix of a vector."""
     return lambda x: [function(x[: end + 1]) for end in range(len(x))]
 
 
 def along(axis: int, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Apply a function of a vector along one axis. A vector result takes that axis's place."""
+    """Return a function that applies a function of a vector along one axis of an array.
+
+    If the result is a vector, it takes that axis's place.
+    """
 
     def applied(x: Any) -> Any:
         moved = np.moveaxis(x, axis, -1)
@@ -100,7 +112,7 @@ def along(axis: int, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def cosine(x: Any, y: Any, eps: float = 1e-8) -> Any:
-    """As the docs of cosine_similarity define it."""
+    """Return the cosine of two vectors, as the docs of cosine_similarity define it."""
     return x @ y / (max(norm(x), mp.mpf(eps)) * max(norm(y), mp.mpf(eps)))
 
 

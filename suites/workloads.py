@@ -1,6 +1,6 @@
-"""What is timed: each operator on a tiny and a large tensor, at an ordinary and a boundary input.
+"""Each operator here is timed on a tiny and a large tensor, at an ordinary and a boundary input.
 
-A workload is a case that is only timed. Its values are the business of the files in cases/.
+A workload is a case that is only timed. The files in cases/ check the operator's values.
 """
 
 from math import inf
@@ -69,6 +69,7 @@ ANOMALY = "torch.autograd.set_detect_anomaly(True)"
 
 
 def workloads() -> list[Case]:
+    """Return a timed case for each operator, size of tensor and kind of input."""
     rows = [(*row, "") for row in _TABLE] + [("detect_anomaly", "x.sqrt()", ZEROS, ANOMALY)]
     return [
         revised(

@@ -1,1 +1,4 @@
-"""The built-in cases, one file for each family. Every file here is found by its being here."""
+"""This package declares the built-in cases, with one file for each family of operators.
+
+The catalog imports every file here, so a new one needn't be listed anywhere.
+"""

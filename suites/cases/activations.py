@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""Declare the cases of activation functions."""
 
 from typing import Any
 
@@ -13,11 +13,13 @@ SELU_SCALE, SELU_ALPHA = 1.0507009873554804934, 1.6732632423543772848
 
 
 def activation(op: str, reference: Any, at: Any = (), arguments: str = "", **fields: Any) -> None:
+    """Declare `F.<op>` in full and half precision, with second derivatives and forward mode."""
     fields.setdefault("expr", f"F.{op}(x, {arguments})" if arguments else f"F.{op}(x)")
     unary(op, reference, at, dtypes=WITH_HALVES, higher=True, **fields)
 
 
 def leaky(x: Any, slope: Any) -> Any:
+    """Return the leaky ReLU of x, which has this slope below 0."""
     return x if x > 0 else slope * x
 
 
@@ -26,6 +28,7 @@ def elu(x: Any, alpha: float = 1) -> Any:
 
 
 def gelu_tanh(x: Any) -> Any:
+    """Return GELU's tanh approximation, written with a sigmoid."""
     return x * sigmoid(2 * mp.sqrt(2 / mp.pi) * (x + 0.044715 * x**3))
 
 

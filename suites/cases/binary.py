@@ -1,4 +1,4 @@
-"""Elementwise operators with several arguments, in their tensor and scalar forms."""
+"""Declare the cases of elementwise operators with several arguments, in tensor and scalar forms."""
 
 from functools import partial
 from math import inf, nan
@@ -18,11 +18,13 @@ BY_DECREE = "The docs set the value to 0 here, but the function isn't continuous
 
 
 def binary(op: str, reference: Any, at: Any = (), expr: str = "", **fields: Any) -> None:
+    """Declare an operator of two arguments at its own boundaries `at`, and at those in PAIRS."""
     expr = expr or f"torch.{op}(x, y)"
     elementwise(op, expr, reference, [*at, *PAIRS], control=(1.75, 0.5), **fields)
 
 
 def truncated(x: Any, y: Any) -> Any:
+    """Return x / y, rounded towards 0."""
     return mp.sign(x / y) * mp.floor(abs(x / y))
 
 

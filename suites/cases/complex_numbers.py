@@ -1,4 +1,7 @@
-"""Boundaries that only complex numbers have: the origin, branch points and branch cuts."""
+"""Declare cases at the boundaries that only complex numbers have.
+
+These are the origin, branch points and branch cuts.
+"""
 
 from functools import partial
 from typing import Any

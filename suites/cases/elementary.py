@@ -1,4 +1,4 @@
-"""Elementary functions of one variable."""
+"""Declare the cases of elementary functions of one variable."""
 
 from math import pi
 

@@ -1,4 +1,7 @@
-"""The questions that people really asked. BatchNorm's are in founding_batch_norm.py."""
+"""Declare the founding cases, which answer questions that people really asked about gradients.
+
+Those about BatchNorm are in founding_batch_norm.py.
+"""
 
 from functools import partial
 from math import inf
@@ -49,6 +52,7 @@ RAMP = [1.0, 2.0, 3.0, 4.0, 5.0]
 
 
 def by_hand(x: Any) -> Any:
+    """Return a layer norm as people write it by hand, with eps added after the root."""
     return (x - mean(x)) / (std(x) + 1e-6)
 
 

@@ -1,4 +1,4 @@
-"""When BatchNorm's backward gives NaN."""
+"""Declare the cases that show when BatchNorm's backward pass gives NaN."""
 
 from functools import partial
 from math import inf, nan
@@ -60,10 +60,12 @@ founding(
 
 
 def training(x: Any, weight: Any, bias: Any) -> Any:
+    """Return BatchNorm's output in training, where it uses the batch's own mean and variance."""
     return along(0, standardize)(x[:, :, 0, 0]) * weight + bias
 
 
 def evaluating(x: Any, weight: Any, bias: Any) -> Any:
+    """Return BatchNorm's output in eval mode, with the running mean and variance in MODULE."""
     return (x[:, :, 0, 0] - 0.5) / mp.sqrt(mp.mpf(4) + 1e-5) * weight + bias
 
 

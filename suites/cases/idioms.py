@@ -1,6 +1,7 @@
-"""What people write, each beside its safe form.
+"""Declare risky expressions that people often write, each beside its safe form.
 
-Every operator in these can be right while the whole is NaN, so a departure is the expression's.
+Every operator in such an expression can be right while the whole is NaN, so a departure from the
+true answer is blamed on the expression.
 """
 
 from math import inf
@@ -24,6 +25,7 @@ def idiom(
     cause: str,
     advice: str,
 ) -> None:
+    """Declare a risky form and its safe form, each given as an expression and its reference."""
     where = f"in {risky[0]}"
     case(
         name, op, risky[0], inputs, from_expression(risky[1], cause), where=where, title=title,
@@ -36,11 +38,15 @@ def idiom(
 
 
 def positive_part(function: Any) -> Reference:
+    """Return a reference that applies `function` to the positive elements, and is 0 elsewhere."""
     return lambda x: [function(value) if value > 0 else 0 for value in x]
 
 
 def masked(function: Any, keep: list[bool]) -> Reference:
-    """For a safe form: the mask is data, and no gradient passes through it."""
+    """Return a reference that applies `function` where `keep` is true, and is 0 elsewhere.
+
+    It is for a safe form, whose mask is data that no gradient passes through.
+    """
     return lambda x: [function(value) if kept else 0 for value, kept in zip(x, keep, strict=True)]
 
 

@@ -1,4 +1,4 @@
-"""Scatter reductions, repeated indices, and operators that only move values about."""
+"""Declare cases for scatter reductions, repeated indices and operators that only move values."""
 
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ weighted = partial(at_points, upstream=UNEVEN)
 
 
 def scattered(x: Any, y: Any, reduce: Any, include_self: bool) -> Any:
+    """Return the result of reducing all of y into the one slot of x."""
     return reduce(np.concatenate([x, y]) if include_self else y)
 
 

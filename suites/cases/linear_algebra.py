@@ -1,4 +1,4 @@
-"""Linear algebra at singular matrices, and at repeated eigenvalues and singular values.
+"""Declare linear algebra cases at singular matrices, and at repeated eigen- and singular values.
 
 The references are the closed forms for 2 × 2 matrices, except where they are polynomials.
 """
@@ -62,6 +62,7 @@ def inverse(x: Any) -> Any:
 
 
 def cholesky(x: Any) -> Any:
+    """Return the lower Cholesky factor of a 2 × 2 matrix's symmetric part, flat by rows."""
     if x[0, 0] <= 0 or det(x + x.T) <= 0:
         raise ValueError("not positive definite")
     first = mp.sqrt(x[0, 0])
@@ -70,24 +71,29 @@ def cholesky(x: Any) -> Any:
 
 
 def eigenvalues(x: Any) -> Any:
-    """Of the symmetric part, ascending."""
+    """Return the eigenvalues of a 2 × 2 matrix's symmetric part, in ascending order."""
     gap = mp.hypot(x[0, 0] - x[1, 1], x[0, 1] + x[1, 0])
     return [(x.trace() - gap) / 2, (x.trace() + gap) / 2]
 
 
 def singular_values(x: Any) -> Any:
+    """Return the singular values of a 2 × 2 matrix, in descending order."""
     turn = mp.hypot(x[0, 0] + x[1, 1], x[0, 1] - x[1, 0])
     mirror = mp.hypot(x[0, 0] - x[1, 1], x[0, 1] + x[1, 0])
     return [(turn + mirror) / 2, abs(turn - mirror) / 2]
 
 
 def leading_share(x: Any) -> Any:
-    """The squared first component of the leading eigenvector, which no choice of sign changes."""
+    """Return the square of the leading eigenvector's first component.
+
+    No choice of the eigenvector's sign changes it.
+    """
     low, high = eigenvalues(x)
     return (x[0, 0] - low) / (high - low)
 
 
 def exponential(x: Any) -> Any:
+    """Return the matrix exponential of a 2 × 2 matrix."""
     half = x.trace() / 2
     root = mp.sqrt(half**2 - det(x))
     odd = mp.re(mp.sinh(root) / root) if root else 1
@@ -95,12 +101,13 @@ def exponential(x: Any) -> Any:
 
 
 def triangular(x: Any) -> Any:
-    """The squares of R's entries, which no choice of sign changes."""
+    """Return the squared entries of R in the QR decomposition, which no choice of sign changes."""
     length = x[:, 0] @ x[:, 0]
     return [length, (x[:, 0] @ x[:, 1]) ** 2 / length, 0, det(x) ** 2 / length]
 
 
 def pivoted(x: Any) -> Any:
+    """Return the entries of U in a 2 × 2 matrix's LU decomposition with partial pivoting."""
     top, bottom = x if abs(x[0, 0]) >= abs(x[1, 0]) else x[::-1]
     return [*top, 0, bottom[1] - bottom[0] / top[0] * top[1]]
 

@@ -1,4 +1,4 @@
-"""Loss functions."""
+"""Declare the cases of loss functions."""
 
 from functools import partial
 from math import inf, nan
@@ -25,6 +25,7 @@ loss = partial(at_points, dtypes=WITH_HALVES)
 
 
 def pointwise(op: str, answer: Any, at: Any, arguments: str = "", **fields: Any) -> None:
+    """Declare a loss of an input x and a target y, element by element and without reduction."""
     expr = f'F.{op}(x, y, {arguments}reduction="none")'
     elementwise(op, expr, answer, at, control=(0.75, 0.25), dtypes=WITH_HALVES, **fields)
 
@@ -35,7 +36,7 @@ def huber(x: Any, y: Any, delta: float = 1) -> Any:
 
 
 def binary_cross_entropy(x: Any, y: Any) -> Any:
-    """The docs clamp each logarithm at -100."""
+    """Return the binary cross entropy, with each logarithm clamped at -100 as the docs say."""
     if not 0 <= x <= 1:
         raise ValueError("not a probability")
     return -y * max(mp.log(x), -100) - (1 - y) * max(mp.log(1 - x), -100)
@@ -53,11 +54,12 @@ def gaussian_nll(x: Any, y: Any, z: Any) -> Any:
 
 
 def hinges(x: Any, p: int = 1) -> Any:
+    """Return the multi-class margin loss of the scores x, where class 0 is the target."""
     return mp.fsum(max(1 - x[0] + other, 0) ** p for other in x[1:]) / len(x)
 
 
 def ctc(x: Any) -> Any:
-    """Two steps and the label 1 have the paths 11, 01 and 10."""
+    """Return the CTC loss of the label 1 over two steps, whose paths are 11, 01 and 10."""
     chances = [mp.exp(row[1] - logsumexp(row)) for row in x]
     return -mp.log(chances[0] + chances[1] - chances[0] * chances[1])
 

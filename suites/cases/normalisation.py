@@ -1,4 +1,4 @@
-"""Normalisation layers, softmax and attention."""
+"""Declare the cases of normalisation layers, softmax and attention."""
 
 from functools import partial
 from math import inf
@@ -22,11 +22,13 @@ standardized = Derived(standardize, refusal=ONE_VALUE)
 
 
 def local_response(x: Any) -> Any:
+    """Return local response normalisation over a window of 3, with alpha=0.5."""
     squares = np.array([0, *x**2, 0])
     return x / (1 + (squares[:-2] + squares[1:-1] + squares[2:]) / 6) ** 0.75
 
 
 def padded(x: Any, y: Any) -> Any:
+    """Standardize x together with LONG copies of y, and return the part that belongs to x."""
     return standardize(np.concatenate([x, np.repeat(y, LONG)]))[: len(x)]
 
 
@@ -75,7 +77,11 @@ for op, reference in [("softmax", softmax), ("log_softmax", lambda x: x - logsum
 
 
 def attention(x: Any, y: Any, z: Any, visible: Any) -> Any:
-    """A row that sees no key is a softmax of nothing, which is undefined."""
+    """Return the scaled dot-product attention of queries x, keys y and values z.
+
+    `visible` lists the keys that each row sees. A row that sees no key is a softmax of nothing,
+    which is undefined.
+    """
     scores = x @ y.T / mp.sqrt(x.shape[1])
     return [softmax(row[keys]) @ z[keys] for row, keys in zip(scores, visible, strict=True)]
 

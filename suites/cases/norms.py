@@ -1,4 +1,4 @@
-"""Norms and distances."""
+"""Declare the cases of norms and distances."""
 
 from functools import partial
 from math import inf, nan
@@ -38,6 +38,7 @@ def distance(x: Any, y: Any, p: float = 2, eps: float = 0) -> Any:
 
 
 def renorm(row: Any) -> Any:
+    """Scale a row down to norm 1 if it is longer than that."""
     return row / max(norm(row), 1)
 
 

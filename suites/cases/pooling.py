@@ -1,4 +1,4 @@
-"""Pooling and sampling."""
+"""Declare the cases of pooling and sampling operators."""
 
 from functools import partial
 from typing import Any
@@ -42,7 +42,10 @@ at_points(
 
 
 def sampled(x: Any, y: Any, border: bool) -> Any:
-    """Three pixels at -1, 0 and 1, each spread as a tent."""
+    """Interpolate at y between the three pixels of x, which lie at -1, 0 and 1.
+
+    Each pixel is spread as a tent. With `border`, a place outside takes the nearest pixel.
+    """
     place = clamp(y[0], -1, 1) if border else y[0]
     return mp.fsum(value * max(1 - abs(place - at), 0) for at, value in enumerate(x, -1))
 

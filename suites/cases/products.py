@@ -1,4 +1,7 @@
-"""Products of vectors and matrices: polynomials, whose boundaries are 0 × inf and size."""
+"""Declare the cases of products of vectors and matrices.
+
+These are polynomials, so their boundaries are 0 × inf and size.
+"""
 
 from math import inf
 from typing import Any

@@ -1,4 +1,4 @@
-"""Sums, products, statistics and cumulative operators."""
+"""Declare the cases of sums, products, statistics and cumulative operators."""
 
 from functools import partial
 from typing import Any
@@ -32,12 +32,13 @@ def correlation(x: Any) -> Any:
 
 
 def padded_std(x: Any, y: Any, count: int) -> Any:
-    """Of x together with `count` copies of y."""
+    """Return the standard deviation of x together with `count` copies of y."""
     shifted, size = x - y[0], len(x) + count
     return mp.sqrt((mp.fsum(shifted**2) - mp.fsum(shifted) ** 2 / size) / (size - 1))
 
 
 def central(x: Any) -> Any:
+    """Return the central differences of x, with one-sided ones at its ends."""
     return [x[1] - x[0], *(x[2:] - x[:-2]) / 2, x[-1] - x[-2]]
 
 

@@ -1,4 +1,4 @@
-"""Cases from public reports, exactly as they were reported."""
+"""Declare the cases that come from public reports, exactly as they were reported."""
 
 from functools import partial
 from math import inf
@@ -26,11 +26,13 @@ from suites.references import (
 
 
 def reported(name: str, op: str, where: str, expr: str, answer: Any, **given: Any) -> None:
+    """Declare a reported case. In `given`, x and y are its inputs, and the rest goes to `case`."""
     inputs = {key: given.pop(key) for key in "xy" if key in given}
     case(name, op, expr, inputs, answer, where=where, title=f"{op} {where}", **given)
 
 
 def each(function: Any) -> Any:
+    """Return a reference that applies `function` to each element of a vector."""
     return lambda x: [function(value) for value in x]
 
 

@@ -1,4 +1,4 @@
-"""Special functions."""
+"""Declare the cases of special functions, such as the error, gamma and Bessel functions."""
 
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ POLES = [1, -1, -0.5]
 
 
 def special(op: str, reference: Any, at: Any = (), **fields: Any) -> None:
+    """Declare a function of one argument from torch.special."""
     unary(op, reference, at, expr=f"torch.special.{op}(x)", **fields)
 
 
@@ -26,24 +27,28 @@ def trigamma(x: Any) -> Any:
 
 
 def log_ndtr(x: Any) -> Any:
+    """Return the logarithm of the standard normal distribution function."""
     if x < 0:
         return mp.log(erfcx(-x / mp.sqrt(2)) / 2) - x * x / 2
     return mp.log1p(-erfc(x / mp.sqrt(2)) / 2)
 
 
 def ndtri(x: Any) -> Any:
+    """Return the inverse of the standard normal distribution function."""
     if 0 < x < 1e-9:  # mpmath's erfinv is very slow next to -1
         return mp.findroot(lambda at: log_ndtr(at) - mp.log(x), -mp.sqrt(-2 * mp.log(x)))
     return mp.sqrt(2) * mp.erfinv(2 * x - 1)
 
 
 def mvlgamma(x: Any) -> Any:
+    """Return the logarithm of the multivariate gamma function of dimension 2."""
     if x <= 0.5:
         raise ValueError("outside the domain")
     return mp.log(mp.pi) / 2 + lgamma(x) + lgamma(x - 0.5)
 
 
 def upper_gamma(a: Any, y: Any) -> Any:
+    """Return the regularised upper incomplete gamma function."""
     if y < 0:
         raise ValueError("outside the domain")
     return mp.gammainc(a, y, regularized=True)

@@ -1,4 +1,4 @@
-"""Operators that choose by order: extremes, medians, quantiles and sorting."""
+"""Declare the cases of operators that choose by order: extremes, medians, quantiles and sorting."""
 
 from functools import partial
 from typing import Any
@@ -29,7 +29,7 @@ def quantile(x: Any, q: float) -> Any:
 
 
 def median(x: Any) -> Any:
-    """The lower of the middle two, as documented."""
+    """Return the median, which for an even count is the lower of the middle two, as documented."""
     return max(sorted(x)[: (len(x) + 1) // 2])
 
 

@@ -1,1 +1,1 @@
-"""The right answers, from mathematics and from PyTorch's documented rules."""
+"""Work out the right answer to each case, from mathematics and PyTorch's documented rules."""

@@ -1,4 +1,7 @@
-"""Analyse a reference function at a case's inputs, whatever the dtype's tolerances."""
+"""Work out a reference function's output and gradient at a case's inputs.
+
+Nothing here depends on a dtype's tolerances, which expect.py adds afterwards.
+"""
 
 import functools
 import math
@@ -25,7 +28,10 @@ from suites.oracle.rules import Open, Slopes, slopes
 
 @dataclass(frozen=True)
 class Question:
-    """Inputs are rounded to their dtype already, and written out in full."""
+    """A reference function, the inputs to analyse it at, and how to differentiate it.
+
+    The inputs are already rounded to their dtype, and every element is written out.
+    """
 
     reference: Reference
     inputs: tuple[Input, ...]
@@ -37,6 +43,8 @@ class Question:
 
 @dataclass(frozen=True)
 class Analysis:
+    """The true output and gradient for a question, and how sensitive they are to its inputs."""
+
     output: Floats
     output_sensitivity: Floats
     magnitude: Floats  # of the terms that each element of the gradient adds up
@@ -46,7 +54,7 @@ class Analysis:
 
 @functools.lru_cache(maxsize=4096)  # dtypes, lengths and modes share their points
 def analyse(question: Question) -> Analysis:
-    """Raises Open where the rules give no answer."""
+    """Return the true output and gradient, or raise Open where PyTorch's rules give no answer."""
     values = [value for tensor in question.inputs for value in tensor.values]
     if any(map(math.isnan, values)) or not all(map(math.isfinite, question.upstream or ())):
         raise Open("nan")
@@ -57,7 +65,10 @@ def analyse(question: Question) -> Analysis:
 
 
 def section(question: Question, element: int, values: Sequence[float]) -> list[float]:
-    """The outputs' weighted sum as one element takes these values; NaN outside the domain."""
+    """Return the weighted sum of the outputs as one input element takes each of `values`.
+
+    The weights are the upstream gradient. The sum is NaN outside the function's domain.
+    """
     by_name = {tensor.name: tensor for tensor in question.inputs}
     point = np.array([mp.mpf(v) for name in question.wrt for v in by_name[name].values], object)
     function, sums = _flattened(question), []
@@ -106,7 +117,11 @@ def _at_finite_inputs(question: Question) -> Analysis:
 
 
 def _towards_infinity(question: Question) -> Analysis:
-    """Stand in for infinity twice, the second time further out and in another order."""
+    """Analyse a question with infinite inputs as the limit of large finite ones.
+
+    Finite numbers stand in for the infinities twice, the second time further out and in another
+    order of size.
+    """
     near, far = (
         _at_finite_inputs(_stand_in(question, size, turn))
         for size, turn in ((2.0**24 + 0.3, 1), (2.0**48 + 0.3, -1))
@@ -147,7 +162,7 @@ def _limit(near: Floats, far: Floats) -> Floats:
 
 
 def _flattened(question: Question) -> Function:
-    """The reference as a map from the real coordinates of `wrt` to those of the output."""
+    """Return the reference as a map from the real coordinates of `wrt` to those of the output."""
     constants = {
         tensor.name: np.array([mp.mpf(value) for value in tensor.values], dtype=object)
         for tensor in question.inputs
@@ -176,7 +191,10 @@ def _flattened(question: Question) -> Function:
 
 
 def _weights(question: Question, count: int) -> Floats:
-    """The upstream gradient is real, so it gives no weight to an imaginary part."""
+    """Return the weight that the upstream gradient gives each real coordinate of the output.
+
+    The upstream gradient is real, so it gives no weight to an imaginary part.
+    """
     upstream = np.array(question.upstream or (1.0,))
     if question.is_complex and count == 2 * len(upstream):
         return np.stack([upstream, 0 * upstream], 1).reshape(-1)

@@ -1,4 +1,4 @@
-"""The ways in which a case can declare its right answer."""
+"""A case declares its right answer in one of two ways: derived from a function, or stated."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ Reference = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Derived:
-    """Worked out from a reference function by PyTorch's rules."""
+    """An answer that is worked out from a reference function by PyTorch's rules for gradients."""
 
     reference: Reference
     elementwise: bool = False  # it takes numbers, and the tensors hold copies of one point
@@ -25,7 +25,10 @@ class Derived:
 
 @dataclass(frozen=True)
 class Stated:
-    """A value with its reason. Without a gradient, the reason says why the point is open."""
+    """An answer that is written down as values, with the reason why they are right.
+
+    If it has no gradient, the reason says why no rule gives one at this point.
+    """
 
     reason: str
     output: tuple[float, ...] | None = None

@@ -24,12 +24,13 @@ _BITS = 400
 
 
 def precision(point: Sequence[float]) -> int:
-    """Enough bits to see the finest step beside the largest coordinate."""
+    """Return enough bits to see the finest difference step beside the largest coordinate."""
     exponents = [0, *(math.frexp(value)[1] for value in point if value)]
     return _BITS + 2 * (max(exponents) - min(exponents))
 
 
 def floats(values: Exact) -> Floats:
+    """Convert mpmath numbers to float64, with 0 for an underflow and ±inf for an overflow."""
     return np.array([_float(value) for value in values.flat]).reshape(values.shape)
 
 
@@ -40,11 +41,12 @@ def _float(value: Any) -> float:
 
 
 def close(first: Floats, second: Floats) -> bool:
+    """Return whether two arrays agree to 1e-9, relatively or absolutely."""
     return bool(np.allclose(first, second, rtol=1e-9, atol=1e-9))
 
 
 def generic(size: int, seed: int) -> Floats:
-    """A direction with no zeros and no ties. It is the same on every machine."""
+    """Return a direction with no zeros and no ties, which is the same on every machine."""
     turns = np.array([(seed + 1) * (at + 1) ** 2 * 0.6180339887498949 for at in range(size)])
     spread = (turns + seed * 0.3819660112501051) % 1 * 2 - 1
     return np.asarray(spread * 0.75 + np.copysign(0.25, spread))
@@ -52,7 +54,7 @@ def generic(size: int, seed: int) -> Floats:
 
 @dataclass(frozen=True)
 class Approach:
-    """How each output behaves as the point is approached from one direction."""
+    """The behaviour of each output of a function as a point is approached from one direction."""
 
     direction: Floats
     limit: Floats  # of the Jacobian, perhaps infinite
@@ -60,7 +62,10 @@ class Approach:
 
 
 class Neighbourhood:
-    """A function around a point where it is defined. Use it within `mp.workprec(precision())`."""
+    """A function around a point where it is defined, which can be probed for slopes and jumps.
+
+    Create it and use it within `mp.workprec(precision(...))`.
+    """
 
     def __init__(self, function: Function, point: Exact, value: Exact) -> None:
         self.function, self.point, self.value = function, point, value
@@ -75,7 +80,10 @@ class Neighbourhood:
         self._sides = [sides[at] for at in self.free]
 
     def jacobian(self) -> Exact | None:
-        """Outputs by free coordinates, or None where the function isn't differentiable."""
+        """Return the Jacobian, or None where the function isn't differentiable.
+
+        It has a row for each output, and a column for each coordinate that is free to move.
+        """
         columns = []
         for right, left in self._sides:
             if right is None or left is None or not close(floats(right), floats(left)):
@@ -97,9 +105,10 @@ class Neighbourhood:
         return jacobian
 
     def sensitivity(self, jacobian: Exact, weights: Floats) -> Floats:
-        """A relative change h of the input moves the weighted gradient by [h, h²] @ this.
+        """Return two rows that say how far an error in the input moves the weighted gradient.
 
-        The second term matters where the first vanishes by symmetry, as at a constant input.
+        A relative change h of the input moves it by [h, h²] @ these rows. The second term matters
+        where the first vanishes by symmetry, as at a constant input.
         """
         found = np.zeros((2, len(self.free)))
         for seed in range(min(len(self.free), 2)):
@@ -118,6 +127,7 @@ class Neighbourhood:
         return found
 
     def jumps_along(self, direction: Floats) -> bool:
+        """Return whether any output is discontinuous on leaving the point in this direction."""
         far, near = (self.function(self._moved(direction, d)) for d in (self._coarse, self._fine))
         if far is None or near is None:
             return False
@@ -125,7 +135,7 @@ class Neighbourhood:
         return bool(((gap > 1e-40) & (gap > 0.5 * abs(floats(far - self.value)))).any())
 
     def approach(self, direction: Floats) -> Approach | None:
-        """None if that side is outside the domain."""
+        """Return how the outputs behave on one side of the point, or None outside the domain."""
         far = self._jacobian_at(self._moved(direction, self._coarse), self._coarse * _STEP)
         near = self._jacobian_at(self._moved(direction, self._fine), self._fine * _STEP)
         if far is None or near is None:
@@ -162,7 +172,10 @@ class Neighbourhood:
 
 
 def summed_gradient(function: Function, weights: Floats, ramp: Floats) -> Function:
-    """The first gradients summed along `ramp`. The gradient of that is the second-order answer."""
+    """Return a function that sums the weighted outputs' gradient, with `ramp` as coefficients.
+
+    The gradient of that function is the answer to a second-order case.
+    """
 
     def total(point: Exact) -> Exact | None:
         step = mp.mpf(2) ** -mp.prec

@@ -1,4 +1,4 @@
-"""A build is held to the docs of its own day, where those promised something else."""
+"""Hold a torch build to the docs of its own day, where those promised something else than now."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _COSINE = "Before 1.12, cosine_similarity bounded the product of the norms, as i
 
 
 def earlier_docs(case: Case) -> tuple[tuple[int, ...], str]:
-    """The minor from which today's docs hold, and what they said before it."""
+    """Return the minor version from which today's docs hold for a case, and what they said before.
+
+    Both are empty if no change in the docs concerns the case.
+    """
     if case.own:
         return (), ""
     if case.is_complex:
@@ -23,5 +26,6 @@ def earlier_docs(case: Case) -> tuple[tuple[int, ...], str]:
 
 
 def in_its_day(case: Case, expected: Expectation | None, version: Version) -> Expectation | None:
+    """Return the expectation, with an excuse if this version's docs promised something else."""
     since, excuse = earlier_docs(case)
     return expected._replace(excuse=excuse) if expected and version.release < since else expected

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from suites.benchmarks.case import Case, Input
-from suites.benchmarks.judge import ACCURACY, Expectation, Target
+from suites.benchmarks.judge import ACCURACY, Expectation, ExpectedValue
 from suites.dtypes import FORMATS
 from suites.oracle.analysis import Analysis, Question, analyse
 from suites.oracle.answers import Answer, Derived, Stated
@@ -24,16 +24,18 @@ _LARGEST_TOLERANCE = 0.05  # of the scale: a larger error is never called ok
 
 
 def expect(case: Case, answer: Answer) -> Expectation:
+    """Return what a case's output and gradient should be, with the tolerances of its dtype."""
     return _stated(case, answer) if isinstance(answer, Stated) else _derived(case, answer)
 
 
 def question_of(case: Case, answer: Derived) -> Question:
+    """Return the question to analyse for a case, with the inputs rounded to the case's dtype."""
     inputs = tuple(_rounded(tensor, case, answer.elementwise) for tensor in case.inputs)
     return Question(answer.reference, inputs, case.wrt, case.upstream, case.order, case.is_complex)
 
 
 def _stated(case: Case, answer: Stated) -> Expectation:
-    def targets(values: tuple[float, ...] | None) -> list[Target] | None:
+    def targets(values: tuple[float, ...] | None) -> list[ExpectedValue] | None:
         return None if values is None else [_target(case.dtype, (v, v, v)) for v in values]
 
     return Expectation(
@@ -61,12 +63,15 @@ def _derived(case: Case, answer: Derived) -> Expectation:
 
     slopes = found.slopes
     size = sum(len(tensor.values) for tensor in inputs if tensor.name in case.wrt)
-    grad: list[Target | None] = [None] * size
+    grad: list[ExpectedValue | None] = [None] * size
     for at, free in enumerate(found.free):
         scale = max(answer.scale, found.magnitude[at])
         valid = (slopes.pick[at], slopes.low[at], slopes.high[at])
         grad[free] = _target(case.dtype, valid, scale, slopes.sensitivity[:, at], answer.accuracy)
     by_convention = bool(answer.convention) and slopes.rule != "differentiable"
+    operands = list(values)
+    if 0 in values:  # the operator's eps takes the zero's place, so it too must be in range
+        operands.append(answer.eps)
     return Expectation(
         rule="documented" if by_convention else slopes.rule,
         reason=answer.convention if by_convention else REASONS[slopes.rule],
@@ -77,7 +82,7 @@ def _derived(case: Case, answer: Derived) -> Expectation:
         grad=grad,
         cuts=[(_spread(d.tolist(), found.free, size), limit) for d, limit in slopes.cuts],
         any_valid=by_convention or slopes.rule == "limit",
-        excuse=answer.excuse or _excuse(case, [*values, answer.eps * (0 in values)], found),
+        excuse=answer.excuse or _excuse(case, operands, found),
         overflow=_RANGE if answer.saturates or _leaves_range(case, values) else "",
         refusal=answer.refusal or ("" if all(tensor.size for tensor in inputs) else _EMPTY),
         copies=copies,
@@ -117,11 +122,11 @@ def _target(
     scale: float = 1,
     sensitivity: Iterable[float] = (0, 0),
     least_accuracy: float = 0,
-) -> Target:
+) -> ExpectedValue:
     form = FORMATS[dtype]
     value, low, high = (float(v) * math.inf if abs(v) > form.largest else float(v) for v in valid)
     if math.isinf(value):
-        return Target(value, low, high, ACCURACY[dtype], ACCURACY[dtype])
+        return ExpectedValue(value, low, high, ACCURACY[dtype], ACCURACY[dtype])
     scale = min(max(scale, abs(value)), form.largest)
     accuracy = max(ACCURACY[dtype], least_accuracy) * scale
     is_half = form.digits < 16
@@ -131,7 +136,7 @@ def _target(
     conditioning = linear * step + quadratic * step**2
     tolerance = accuracy + min(conditioning, _LARGEST_TOLERANCE * scale)
     doubt = accuracy * (1 if is_half else _CANCELLATION) + conditioning
-    return Target(*(float(number) for number in (value, low, high, tolerance, doubt)))
+    return ExpectedValue(*(float(number) for number in (value, low, high, tolerance, doubt)))
 
 
 def _spread(direction: list[float], free: list[int], size: int) -> list[float]:

@@ -1,13 +1,14 @@
-"""The expectation for a user's own case: its `grad`, as stated."""
+"""Turn the `grad` that a user states in a case file into the expectation for that case."""
 
 import math
 
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import ACCURACY, Expectation, Target
+from suites.benchmarks.judge import ACCURACY, Expectation, ExpectedValue
 from suites.dtypes import FORMATS
 
 
 def stated_by_user(case: Case) -> Expectation | None:
+    """Return an expectation of the gradient that the user stated, or None if there is none."""
     if case.stated is None:
         return None
     rounded = FORMATS[case.dtype].round
@@ -18,5 +19,5 @@ def stated_by_user(case: Case) -> Expectation | None:
     return Expectation(
         "user",
         "This is the gradient that the case file expects.",
-        grad=[None if v is None else Target(v, v, v, tolerance, tolerance) for v in values],
+        grad=[None if v is None else ExpectedValue(v, v, v, tolerance, tolerance) for v in values],
     )

@@ -1,4 +1,4 @@
-"""PyTorch's rules for the gradient at a point, applied to a reference function.
+"""Apply PyTorch's rules for the gradient at a point to a reference function.
 
 https://docs.pytorch.org/docs/stable/notes/autograd.html#gradients-for-non-differentiable-functions
 """
@@ -33,12 +33,15 @@ _NUDGE = 2.0**-20
 
 
 class Open(Exception):
-    """The rules leave this point open. The argument is a key of REASONS."""
+    """PyTorch's rules give no gradient at this point. The argument is a key of REASONS."""
 
 
 @dataclass(frozen=True)
 class Slopes:
-    """The gradient of the weighted outputs, over a neighbourhood's free coordinates."""
+    """The gradient of the weighted outputs, over the input coordinates that are free to move.
+
+    `pick` is the gradient that `rule` chooses, and the valid ones lie between `low` and `high`.
+    """
 
     rule: str
     pick: Floats
@@ -51,6 +54,7 @@ class Slopes:
 
 
 def slopes(around: Neighbourhood, weights: Floats) -> Slopes:
+    """Return the gradient that PyTorch's rules give at a point, or raise Open if they give none."""
     jacobian = around.jacobian()
     if jacobian is None:
         return _at_a_kink(around, weights)
@@ -102,7 +106,10 @@ def _at_a_kink(around: Neighbourhood, weights: Floats) -> Slopes:
 
 
 def _directions(size: int) -> list[Floats]:
-    """In opposite pairs, so that a symmetric set of limits is sampled symmetrically."""
+    """Return the directions from which to approach a kink.
+
+    They come in opposite pairs, so that a symmetric set of limits is sampled symmetrically.
+    """
     if size == 1:
         return [np.ones(1), -np.ones(1)]
     ranks = np.linspace(-0.75, 1, size)  # rolled, so that each element takes each place in order
@@ -130,7 +137,10 @@ def _rule(approaches: list[Approach], output: int, on_edge: bool) -> str:
 
 
 def _pick(around: Neighbourhood, approaches: list[Approach], output: int, rule: str) -> Floats:
-    """The rule's gradient for one output. Any further approach that it takes joins the list."""
+    """Return the gradient that the rule chooses for one output.
+
+    Any further approach that the search takes is appended to `approaches`.
+    """
     limits = np.array([approach.limit[output] for approach in approaches])
     if not np.isfinite(limits).all():
         return np.asarray(limits[abs(limits).argmax(0), range(limits.shape[1])])
@@ -151,7 +161,7 @@ def _pick(around: Neighbourhood, approaches: list[Approach], output: int, rule: 
 
 
 def _least_norm(points: Floats) -> Floats:
-    """The point of the convex hull that is nearest to 0."""
+    """Return the point that is nearest to 0 in the convex hull of `points`."""
     from scipy.optimize import nnls  # slow to import, and most points need no hull
 
     if close(points, points[0]):
