@@ -8,8 +8,10 @@ import pandas as pd
 import streamlit as st
 
 from matrix.history import wording
-from matrix.history.order import version_of
-from matrix.questions.curves import Curve
+from matrix.model import (
+    version_of,
+)
+from suites.oracle.curves import Curve
 
 _REACH = 0.4  # of the plot, to either side, for a slope's line
 _LEGEND = {"orient": "bottom", "title": None, "labelLimit": 600}
@@ -17,7 +19,7 @@ _COLOURS = ["#2f81f7", "#e8590c", "#2da44e", "#a371f7", "#d4a72c", "#db61a2"]
 
 
 def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
-    """The function, and a line through its point for each slope. A NaN has no line to draw."""
+    """Draw the function, and a line through its point for each slope. A NaN has no line."""
     middle = len(curve.xs) // 2
     x, y = curve.xs[middle], curve.ys[middle]
     finite = [value for value in curve.ys if math.isfinite(value)]
@@ -27,7 +29,9 @@ def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
         for a, b in zip(curve.xs, curve.ys, strict=True)
     ]
     for versions, slope in returned:
-        name = f"{versions}: slope {wording.number(slope)}" + ", so no line" * math.isnan(slope)
+        name = f"{versions}: slope {wording.number(slope)}"
+        if math.isnan(slope):
+            name += ", so no line"
         run = _REACH * min(width, height / abs(slope) if slope else width)
         rise = math.copysign(_REACH * height, slope) if math.isinf(slope) else run * slope
         for side in (-1, 1):
@@ -53,10 +57,10 @@ def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
     st.vega_lite_chart(spec={"height": 340, "layer": [lines, dot | {"encoding": axes}]})
 
 
-def times(levels: pd.DataFrame) -> None:
-    """One line for each case, with each step's interval, and a mark at each confirmed change."""
-    shown = levels[["case", "build", "kind", "step"]].assign(
-        **{name: levels[name] * 1e6 for name in ("seconds", "low", "high")}
+def times(times_by_build: pd.DataFrame) -> None:
+    """Draw a line for each case, with each step's interval, and a mark at each confirmed change."""
+    shown = times_by_build[["case", "build", "kind", "step"]].assign(
+        **{name: times_by_build[name] * 1e6 for name in ("seconds", "low", "high")}
     )
     order = sorted(shown["build"].unique(), key=version_of)
     series = {"field": "case", "type": "nominal", "legend": _LEGEND | {"symbolType": "stroke"}}

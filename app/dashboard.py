@@ -32,7 +32,7 @@ def _run(show: Show) -> None:
     except BadInput as error:
         markup.show(markup.notice(str(error)))
         return
-    if not history.builds.empty or show is nights.show:
+    if history.builds or show is nights.show:
         show(history)
     elif not history.ratios.empty:
         speed.show(history)  # `gradwatch time` alone has filled this store

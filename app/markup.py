@@ -37,7 +37,7 @@ _STATES = {
 
 
 class Html(str):
-    """Markup. Any other string is escaped on its way into a tag."""
+    """A text that is markup already. Any other string is escaped on its way into a tag."""
 
 
 def prepare_page() -> None:
@@ -86,7 +86,7 @@ def badge(state: str) -> Html:
 
 
 def link(text: str, page: str, **parameters: str) -> Html:
-    """`page` is empty for the first one."""
+    """Return a link to a page of the dashboard. `page` is empty for the first one."""
     query = f"?{urlencode(parameters)}" if parameters else ""
     return tag("a", text, href=f"./{page}{query}", class_="gw-inside")
 
@@ -96,12 +96,12 @@ def case_link(name: str, dtype: str, text: str = "") -> Html:
 
 
 def outside(text: str, url: str) -> Html:
-    """Only for a URL of our own files, and never for one from a store."""
+    """Return a link that leaves the dashboard. Its URL must be our own, never one from a store."""
     return tag("a", text, href=url, target="_blank")
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], style: str = "") -> Html:
-    """A cell that is a `td` already is taken as it is."""
+    """Return a table. A cell that is a `td` already is taken as it is."""
 
     def cell(content: str) -> str:
         return content if isinstance(content, Html) and content[:3] == "<td" else tag("td", content)

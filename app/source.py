@@ -7,7 +7,6 @@ from pathlib import Path
 
 from matrix.history.history import History
 from matrix.nightly import nights
-from matrix.questions.overview import all_findings
 from matrix.store.store import Store
 
 _lock = threading.Lock()  # visitors share one history, and only one of them works it out
@@ -24,13 +23,12 @@ def history(of: Store) -> History:
     with _lock:
         if not _held or _held[0].key != current.key:
             _held.clear()
-            all_findings(current.complete())
-            _held.append(current)
+            _held.append(current.complete())
         return _held[0]
 
 
 def nights_of(shown: History) -> list[nights.Night]:
-    """They arrive without changing the history, so the store is listed afresh."""
+    """Return the stored nights. They change no history, so the store is listed afresh."""
     current = Store(shown.store.folder, shown.store.read_only)
     return _nights(current, tuple(current.files("nights")))
 

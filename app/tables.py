@@ -1,20 +1,28 @@
 """Findings, states and spans, as several pages show them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import pandas as pd
 
 from app import markup
 from app.markup import Html, tag
 from matrix.history import wording
-from matrix.history.history import History
-from matrix.history.record import Judged
+from matrix.history.changes import period
 from matrix.history.speed import leading
-from matrix.questions import upstream
-from matrix.questions.spans import Span, extent
-from matrix.store.rows import Row
-from matrix.writing.formats import records
-from suites.benchmarks.case import Case
+from matrix.history.timelines import Span, Timeline
+from matrix.model import (
+    Change,
+    Result,
+    Series,
+    Status,
+    Thread,
+)
+from matrix.render.changes import (
+    as_changes,
+    intent,
+)
+from matrix.render.data import records
+from matrix.render.timelines import extent
 
 LEGEND = (
     "ok: the right answer. off-rule: a valid subgradient that PyTorch's rule wouldn't pick. "
@@ -25,46 +33,52 @@ _MOST = 400  # rows of one table
 
 
 def changes(
-    rows: pd.DataFrame, more: Callable[[Row], str] | None = None, when: bool = False
+    rows: pd.DataFrame, more: Callable[[Change], str] | None = None, when: bool = False
 ) -> Html:
-    """Findings, with `more` as the link to their cases; or single changes. A note is given once."""
-    told = set()
-
-    def cells(row: Row) -> list[str]:
-        said = [markup.case_link(row["case"], row["dtype"], row["sentence"])]
-        if row["upstream"]:
-            note = "see above." if row["upstream_note"] in told else row["upstream_note"]
-            told.add(row["upstream_note"])
-            said.append(thread(row["upstream"], row["intended"], note))
-        place = [markup.whole(wording.when(row))] * when
-        return [
-            *place,
-            markup.badge(row["kind"]),
+    """Return a table of single changes, or of findings with `more` as the link to their cases."""
+    told, lines = set(), []
+    rows = rows[~rows["repeats"]]
+    for change in as_changes(rows[:_MOST]):
+        said = [markup.case_link(change.case, change.dtype, change.sentence)]
+        if change.thread:
+            said.append(thread(change.thread, is_repeated=change.thread.note in told))
+            told.add(change.thread.note)
+        cells: list[str] = [
+            markup.badge(change.kind),
             tag("div", *said),
-            more(row) if more else row["case"],
+            more(change) if more else change.case,
         ]
-
-    headings = [*["When"] * when, "Kind", "Change", "Cases" if more else "Case"]
-    left_out = markup.remark(f"These are the first {_MOST} of {len(rows):,}." * (len(rows) > _MOST))
-    return tag("div", markup.table(headings, map(cells, records(rows[:_MOST]))), left_out)
-
-
-def cases_of_finding(row: Row) -> Html:
-    return markup.link(row["cases"], "", op=row["op"], release=row["period"], device=row["series"])
+        lines.append([markup.whole(wording.when(change._asdict())), *cells] if when else cells)
+    headings = ["Kind", "Change", "Cases" if more else "Case"]
+    table = markup.table(["When", *headings] if when else headings, lines)
+    if len(rows) <= _MOST:
+        return table
+    return tag("div", table, markup.remark(f"These are the first {_MOST} of {len(rows):,}."))
 
 
-def thread(url: str, intended: object, note: str) -> Html:
-    name = markup.outside(f"#{url.rpartition('/')[2]}", url)
-    return tag("div", markup.faint(f"Upstream, {upstream.meaning(intended)}: {note} "), name)
+def link_to_cases(series: Series) -> Callable[[Change], Html]:
+    """Return the function that links a finding in a series to the list of its cases."""
+
+    def link(finding: Change) -> Html:
+        release = period(finding.after)
+        return markup.link(finding.tally, "", op=finding.op, release=release, device=series.name)
+
+    return link
+
+
+def thread(shown: Thread, is_repeated: bool = False) -> Html:
+    note = "see above." if is_repeated else shown.note
+    name = markup.outside(f"#{shown.url.rpartition('/')[2]}", shown.url)
+    return tag("div", markup.faint(f"Upstream, {intent(shown)}: {note} "), name)
 
 
 def speed(rows: pd.DataFrame, each: bool = False) -> Html:
-    """Confirmed changes between one pair of builds."""
+    """Return a table of the confirmed changes of speed between one pair of builds."""
     lines = [
         [
             markup.badge(row["kind"]),
             markup.link(row["sentence"], "speed", op=row["op"], **{"pass": row["pass"]}),
-            row.get("cases", row["case"]),
+            row["case" if each else "cases"],
         ]
         for row in records(rows if each else leading(rows))
     ]
@@ -72,30 +86,36 @@ def speed(rows: pd.DataFrame, each: bool = False) -> Html:
     return tag("div", markup.table(["Kind", "Change", "Cases"], lines), pythons)
 
 
-def state(result: Judged | None) -> Html:
+def state(result: Result | None) -> Html:
+    """Return the badges of a result: how it ended, if that is news, and its verdict."""
     if result is None:
         return markup.badge("not run")
-    status = result.outcome.status
-    badges = [status] * (status not in ("ran", "raised") or not result.verdict)
-    badges += [result.verdict] if result.verdict else []
-    badges += ["huge"] * ("huge" in result.flags and status == "ran")
+    badges: list[str] = []
+    if result.status not in (Status.RAN, Status.RAISED) or not result.verdict:
+        badges.append(result.status)
+    if result.verdict:
+        badges.append(result.verdict)
+    if "huge" in result.flags and result.status == Status.RAN:
+        badges.append("huge")
     return markup.joined(map(markup.badge, badges), " ")
 
 
-def brief(result: Judged | None) -> Html:
-    has_value = result and result.outcome.status in ("ran", "raised")
-    return tag(
-        "span", state(result), f" {wording.summary(result.outcome)}" if result and has_value else ""
-    )
+def brief(result: Result | None) -> Html:
+    """Return the badges of a result, and its gradient in a few characters."""
+    if result and result.status in (Status.RAN, Status.RAISED):
+        return tag("span", state(result), f" {wording.summary(result.outcome)}")
+    return state(result)
 
 
-def values(history: History, case: Case, usual_reason: str, found: Sequence[Span]) -> Html:
-    """The exact values in each span."""
+def values(timeline: Timeline) -> Html:
+    """Return a table of a case's exact values in each span."""
+    _, case, expected = timeline.tracked
+    usual_reason = expected.reason if expected else ""
 
     def cells(span: Span) -> list[str]:
-        versions = markup.whole(extent(history, span.builds))
+        versions = markup.whole(extent(span.builds))
         builds = str(len(span.builds))
-        if span.result is None or span.result.outcome.status in ("unsupported", "unstable"):
+        if span.result is None or not span.result.tells:
             return [versions, builds, state(span.result), "", "", ""]
         outcome, _, reason, flags = span.result
         news = (reason or "").replace(usual_reason, "")
@@ -109,4 +129,4 @@ def values(history: History, case: Case, usual_reason: str, found: Sequence[Span
 
     slope = wording.slope_name(case).capitalize()
     headings = ["Versions", "Builds", "Verdict", "Output", slope, "Flags"]
-    return markup.table(headings, map(cells, found))
+    return markup.table(headings, map(cells, timeline.spans))

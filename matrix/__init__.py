@@ -1,1 +1,1 @@
-"""Builds, environments, the asv driver, the store, the history and the command line."""
+"""The host's side of gradwatch, in layers. docs/architecture.md lists them in their order."""

@@ -1,9 +1,17 @@
 """The two ways in which a command fails. Each message says what happened and what to do next."""
 
+from collections.abc import Sequence
+
 
 class BadInput(Exception):
-    """Exit status 2."""
+    """The user gave something that can't be used, and the command exits with status 2."""
 
 
 class Unavailable(Exception):
-    """Some work couldn't be done. Exit status 3."""
+    """Some work couldn't be done, and the command exits with status 3."""
+
+
+def raise_for(failures: Sequence[object]) -> None:
+    """End a command that went on past some failures, if there were any, by listing them."""
+    if failures:
+        raise Unavailable("\n  ".join(["Some work couldn't be done:", *map(str, failures[:20])]))

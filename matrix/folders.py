@@ -1,11 +1,14 @@
-"""Where gradwatch keeps things, and how a file gets there whole."""
+"""Where gradwatch keeps things, how a file gets there whole, and how processes take turns."""
 
 import contextlib
+import fcntl
+import logging
 import os
 import tempfile
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import platformdirs
@@ -19,29 +22,32 @@ _ABANDONED = 600  # seconds, after which a draft is that of a process which was 
 
 
 def data_folder() -> Path:
+    """Return the folder of the user's own store."""
     return platformdirs.user_data_path("gradwatch")
 
 
 def cache_folder() -> Path:
+    """Return the folder of the environments and derived tables, which can all be made again."""
     chosen = os.environ.get("GRADWATCH_CACHE")
     if not chosen:
         return platformdirs.user_cache_path("gradwatch")
     folder = Path(chosen).absolute()
     # Ours has its locks before it has anything that is ever cleaned.
-    if (folder / "uv").exists() and not (folder / "locks").exists():
+    if os.access(folder / "uv", os.F_OK) and not os.access(folder / "locks", os.F_OK):
         raise BadInput(f"GRADWATCH_CACHE needs a folder of its own, and {folder} has uv's cache.")
     return folder
 
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
+    """Yield an empty folder, and remove it afterwards."""
     with tempfile.TemporaryDirectory(prefix="gradwatch-") as name:
         yield Path(name)
 
 
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Gives a hidden file to write. It takes the name `path` once it is complete."""
+    """Yield a hidden file to write, which takes the name `path` once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
     for old in path.parent.glob(f".*{_DRAFT}"):
         with contextlib.suppress(OSError):
@@ -58,3 +64,38 @@ def atomic(path: Path) -> Iterator[Path]:
         raise OSError(f"{path} couldn't be written: {cause}") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def alone() -> AbstractContextManager[None]:
+    """Keep all other heavy work waiting, in any process that shares the cache, in order to time.
+
+    Never wait for an environment's lock inside this or `busy`, or two commands can deadlock.
+    """
+    return locked(_timing_lock(), "Waiting for other gradwatch work to end before timing.")
+
+
+@contextlib.contextmanager
+def busy() -> Iterator[None]:
+    """Mark heavy work, which may run beside other such work but not beside timing."""
+    waiting = "Waiting while another gradwatch is timing."
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # a cache that can't be written mustn't stop a reader
+            stack.enter_context(locked(_timing_lock(), waiting, fcntl.LOCK_SH))
+        yield
+
+
+@contextlib.contextmanager
+def locked(path: Path, waiting: str, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Hold a lock on a file, and say `waiting` if another process has it first."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            logging.info(waiting)
+            fcntl.flock(file, mode)
+        yield
+
+
+def _timing_lock() -> Path:
+    return cache_folder() / "locks/quiet.lock"

@@ -1,9 +1,10 @@
-"""How fast the dashboard and `diff` answer, beside an empty app. docs/figures.md has results.
+"""Measure how fast the dashboard and the reading commands answer. docs/figures.md has results.
 
 Usage: .venv/bin/python scripts/benchmark_dashboard.py [published|large]
 """
 
 import contextlib
+import itertools
 import os
 import shutil
 import socket
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
@@ -57,8 +58,11 @@ UNTIL = """([selector, href, text]) => new Promise(done => {
 })"""
 
 
-def year_of_nightlies(folder: Path) -> None:
-    """Made up from the published rows: two devices, and a few changes every fifth night."""
+def made_up_nights(folder: Path) -> Iterator[None]:
+    """Add a night to a store at each step: two devices, and a few changes every fifth night.
+
+    The rows are made up from the published ones, and the store starts as a copy of those.
+    """
     shutil.copytree(PUBLISHED, folder, ignore=shutil.ignore_patterns("derived"))
     store, published, generator = Store(folder), Store(PUBLISHED), np.random.default_rng(0)
     new, old = (
@@ -68,7 +72,7 @@ def year_of_nightlies(folder: Path) -> None:
     both, pairs = pa.concat_tables([new, old]), published.table("comparisons", version=["2.16.0"])
     is_old, on_gpu = np.zeros(len(new), bool), generator.random(len(new)) < 0.2
     previous = "2.16.0"
-    for day in range(365):
+    for day in itertools.count():
         version = f"2.17.0.dev{date(2027, 1, 1) + timedelta(day):%Y%m%d}"
         is_old ^= (generator.random(len(new)) < 0.01) & (day % 5 == 0)
         run = {"version": version, "build": version, "previous": previous}
@@ -86,6 +90,7 @@ def year_of_nightlies(folder: Path) -> None:
         )
         nights.add(store, nights.Night(measured=[version], newest=version))
         previous = version
+        yield
 
 
 def _with(rows: Any, **columns: str) -> Any:
@@ -108,7 +113,7 @@ def served(command: list[str], option: str) -> Iterator[tuple[str, psutil.Popen]
 
 
 def visit(browser: Browser, url: str, text: str) -> tuple[float, Page]:
-    """A new visitor, with nothing in the browser's cache."""
+    """Time a page for a new visitor, who has nothing in the browser's cache."""
     page, start = browser.new_page(viewport={"width": 1280, "height": 800}), time.monotonic()
     page.goto(url)
     has_text = "text => document.body.textContent.includes(text)"
@@ -142,7 +147,13 @@ def empty_app(browser: Browser, folder: Path) -> tuple[float, float]:
     return load, statistics.median(reruns)
 
 
-def dashboard(browser: Browser, options: list[str], load: float, rerun: float) -> None:
+def dashboard(
+    browser: Browser,
+    options: list[str],
+    load: float,
+    rerun: float,
+    add_night: Callable[[], None] | None,
+) -> None:
     with served([*GRADWATCH, "app", *options], "--port") as (url, server):
         taken, page = visit(browser, url, FIRST_PAGE)
         print(f"  the very first visit: {taken / 1000:.1f} s")
@@ -157,6 +168,14 @@ def dashboard(browser: Browser, options: list[str], load: float, rerun: float) -
                 page.get_by_text(FIRST_PAGE).wait_for()
             print(f"  click to {href}: {statistics.median(times):.0f} of {2 * rerun + 300:.0f} ms")
         page.close()
+        if add_night:
+            visits = []
+            for _ in range(REPEATS):
+                add_night()
+                taken, page = visit(browser, url, FIRST_PAGE)
+                visits.append(taken / 1000)
+                page.close()
+            print(f"  the first visit after a new night: {statistics.median(visits):.1f} s")
         status = Path(f"/proc/{server.pid}/status").read_text()
         print(f"  server's peak: {int(status.split('VmHWM:')[1].split()[0]) * 1024 / 1e9:.2f} GB")
 
@@ -176,14 +195,55 @@ def terminal(options: list[str]) -> None:
     print(f"  diff: {diff:.2f} s, {diff / pandas:.2f}× the {pandas:.2f} s of importing pandas")
 
 
+def measured(*arguments: str) -> tuple[float, float]:
+    """Run a command with its output thrown away, and return its seconds and its peak in GB."""
+    start = time.monotonic()
+    silence = subprocess.DEVNULL
+    process = subprocess.Popen([*GRADWATCH, *arguments], stdout=silence, stderr=silence)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return time.monotonic() - start, usage.ru_maxrss * 1024 / 1e9
+
+
+def after_a_small_run() -> None:
+    """Time `changes` just after one operator's made-up results have arrived, and once more."""
+    published, store = Store(PUBLISHED), Store.at(None)
+    firsts, seconds = [], []
+    for op in ("std", "clamp", "det", "prod", "max", "norm", "pow"):
+        store.add_cases(list(published.cases(op=[op]).values()))
+        rows = published.table("observations", op=[op], version=["2.13.0", "2.16.0"])
+        store.add_table("observations", op, _with(rows, hardware="a made-up CPU"))
+        firsts.append(measured("changes")[0])
+        seconds.append(measured("changes")[0])
+    first, warm = statistics.median(firsts), statistics.median(seconds)
+    print(f"  changes after a small run: {first:.2f} s, {first / warm:.2f}× the warm {warm:.2f} s")
+
+
+def export() -> None:
+    for form in ("parquet", "jsonl"):
+        taken, peak = measured("export", f"--format={form}")
+        print(f"  export as {form}: {taken:.1f} s, with a peak of {peak:.2f} GB")
+
+
+def benchmark(browser: Browser, size: str, folder: Path) -> None:
+    print(size, flush=True)
+    if size == "published":
+        dashboard(browser, [], *empty_app(browser, folder), None)
+        terminal([])
+        export()
+        after_a_small_run()
+        return
+    nights_to_come, results = made_up_nights(folder / "large"), [f"--results={folder}/large"]
+    for _ in range(365):
+        next(nights_to_come)
+    dashboard(browser, results, *empty_app(browser, folder), lambda: next(nights_to_come))
+    terminal(results)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         os.environ |= {"GRADWATCH_CACHE": f"{name}/cache", "XDG_DATA_HOME": name}
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for size in sys.argv[1:] or ["published", "large"]:
-            results = [f"--results={name}/large"] * (size == "large")
-            if results:
-                year_of_nightlies(Path(name, "large"))
-            print(size, flush=True)
-            dashboard(chromium, results, *empty_app(chromium, Path(name)))
-            terminal(results)
+            benchmark(chromium, size, Path(name))

@@ -1,4 +1,4 @@
-"""How fast `gradwatch run` is, beside a bare loop over the same cases. docs/figures.md has results.
+"""Measure `gradwatch run` beside a bare loop over the same cases. docs/figures.md has results.
 
 Usage: .venv/bin/python scripts/benchmark_runner.py PYTHON_WITH_TORCH
 """
@@ -17,8 +17,8 @@ import psutil
 
 from matrix.builds.interpreter import probe
 from matrix.cli.main import main as gradwatch
-from matrix.history.expectations import expectations
-from matrix.measuring.launching import build_variables
+from matrix.history.suite import expectations
+from matrix.measure.machine import build_variables
 from matrix.store.store import Store
 from suites import catalog
 from suites.benchmarks.case import Case
@@ -48,7 +48,7 @@ for source in programs:
 
 
 def seconds_and_peak(command: list[str], env: dict[str, str] | None = None) -> tuple[float, float]:
-    """The peak is in GB, of all the processes together, with shared pages counted once."""
+    """Return a command's time, and its processes' peak in GB with shared pages counted once."""
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while True:
@@ -85,8 +85,8 @@ def run_with_ten_times_the_cases() -> None:
         return {case.revision: found[originals[case.revision][1].revision] for case in cases}
 
     with (
-        mock.patch("matrix.cli.sites.built_in_cases", lambda: copies),
-        mock.patch("matrix.measuring.job.expectations", answers),
+        mock.patch("matrix.measure.lab.built_in_cases", lambda: copies),
+        mock.patch("matrix.measure.measurer.expectations", answers),
     ):
         gradwatch()
 

@@ -1,4 +1,4 @@
-"""How often timing cries wolf, and how often it finds a slowdown. docs/figures.md has results.
+"""Count timing's false alarms, and the slowdowns that it finds. docs/figures.md has results.
 
 Usage: .venv/bin/python scripts/benchmark_timing.py PYTHON_WITH_TORCH
 """
@@ -12,10 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from matrix.builds.interpreter import Interpreter, probe
-from matrix.measuring.bench import Bench
-from matrix.measuring.hardware import this_machine
-from matrix.timing.estimate import Estimate, estimate
-from matrix.timing.paired import measure_paired
+from matrix.history.speed import Estimate, estimate
+from matrix.measure.bench import Bench
+from matrix.measure.machine import this_machine
+from matrix.measure.paired import measure_paired
 from suites.benchmarks.case import Case
 from suites.benchmarks.stopwatch import PASSES
 from suites.workloads import workloads
@@ -54,12 +54,12 @@ def other_core(busy: bool) -> Iterator[None]:
 
 def paired(first: Interpreter, second: Interpreter, cases: list[Case]) -> list[Estimate]:
     passes = [(case, timed_pass) for case in cases for timed_pass in PASSES]
-    found = measure_paired((first, second), passes, "cpu", 20, lambda _: None)
+    found = measure_paired((first, second), passes, "cpu", 20)
     return [estimate(each.first, each.second) for each in found if each.first]
 
 
 def asv_alarms(build: Interpreter, cases: list[Case], folder: Path) -> tuple[int, int]:
-    """The same build under two names, compared by asv with its default settings."""
+    """Count asv's marks, and its comparisons, for one build under two names."""
     names = [f"{build.version}+{copy}" for copy in "ab"]
     for name in names:
         Bench(replace(build, build=name), this_machine(), "cpu", 20, folder / "asv").time(cases)

@@ -1,10 +1,8 @@
 """All the built-in cases."""
 
 import functools
-import hashlib
 import importlib
 import pkgutil
-from pathlib import Path
 
 import suites.cases
 from suites.benchmarks.case import Case
@@ -13,7 +11,7 @@ from suites.oracle.answers import Answer
 
 @functools.cache
 def declarations() -> dict[str, tuple[Case, Answer]]:
-    """By revision. Where a family repeats a case that has a title, the titled one stands."""
+    """Return each case with its answer, by revision. Of two that run alike, a titled one stands."""
     from suites.declare import DECLARED
 
     for module in pkgutil.iter_modules(suites.cases.__path__, "suites.cases."):
@@ -26,13 +24,3 @@ def declarations() -> dict[str, tuple[Case, Answer]]:
 
 def cases() -> list[Case]:
     return [case for case, _ in declarations().values()]
-
-
-@functools.cache
-def digest() -> str:
-    """Changes with any case, reference or rule, and is known without declaring them."""
-    root = Path(__file__).parent
-    running = {*root.glob("benchmarks/*.py"), root / "casefile.py"}
-    judging = {root / f"benchmarks/{name}.py" for name in ("case", "judge", "outcome")}
-    sources = sorted(set(root.rglob("*.py")) - running | judging)
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:16]

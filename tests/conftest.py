@@ -5,12 +5,42 @@ from hypothesis import settings
 from nightly_index import NightlyIndex
 from product import NEWEST, ROOT, gradwatch
 
+from matrix.folders import PUBLISHED
+from matrix.history.history import History
+from matrix.store.store import Store
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # Installed builds stay between test runs, but apart from the user's own.
 SHARED_CACHE = os.environ.setdefault("GRADWATCH_CACHE", str(ROOT / ".tools/cache"))
 os.environ["GRADWATCH_CPU_INDEX"] = os.environ["GRADWATCH_NIGHTLY_INDEX"] = "off"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that needs a torch, a browser or the package index isn't in the quick tier."""
+    for item in items:
+        if {"founding_store", "newest_store", "browser", "packed"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def releases(tmp_path_factory):
+    """The option for an index that lists the published releases, and will never list a newer one.
+
+    Its wheels are empty, so a test that tries a release must have had it installed by a fixture.
+    """
+    folder = tmp_path_factory.mktemp("releases")
+    for build in History(Store(PUBLISHED)).builds:
+        (folder / f"torch-{build.version}+cpu-cp311-cp311-any.whl").touch()
+    with NightlyIndex(folder).served() as served:
+        yield f"--index={served.url}"
 
 
 @pytest.fixture(scope="session", autouse=True)

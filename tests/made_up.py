@@ -1,12 +1,15 @@
 """Made-up builds, for stores that only tests see."""
 
+import io
+import json
 from datetime import UTC, datetime
 
 from product import built_in
 
-from matrix.store.rows import case_key, observation_row
-from matrix.store.run import Run
-from matrix.store.schema import BASE
+from matrix.history.history import History
+from matrix.render.data import write_json_lines
+from matrix.store.formats import BASE
+from matrix.store.rows import Run, case_key, observation_row
 from suites.benchmarks.outcome import Outcome
 
 
@@ -42,3 +45,14 @@ def add_pair(store, base, version, ratio, machine="a"):
     row["base_commit"] = ""
     row |= {"base_samples": rounds, "samples": [[t * ratio for t in times] for times in rounds]}
     store.add("comparisons", run_of(version, machine=machine), [row])
+
+
+def rows_of(store):
+    """Return what `gradwatch export` would."""
+    file = io.StringIO()
+    write_json_lines(History(store).observations(), file)
+    return list(map(json.loads, file.getvalue().splitlines()))
+
+
+def steps(store):
+    return list(History(store).changes()[["before", "after", "kind"]].itertuples(False, None))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from suites import catalog
 
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("gradwatch"))
-NEWEST = "2.16.0"
+NEWEST = "2.16.0"  # of the published history, whatever the package index has since
 
 
 def built_in(name):
@@ -57,3 +58,14 @@ def run_cases(folder, text, *arguments, status=0):
     path.write_text(text)
     options = ["--cases", path, "--results", results, "--no-timing", "--device", "cpu"]
     return gradwatch("run", *arguments, *options, status=status), exported(results)
+
+
+def on_a_host(python, pack, *arguments):
+    can_unshare = (
+        shutil.which("unshare") and not subprocess.run(["unshare", "-rn", "true"]).returncode
+    )
+    command = [python, pack, *arguments]
+    if can_unshare:
+        command = ["unshare", "-rn", *command]
+    bare = {"PATH": os.defpath, "HOME": str(pack.parent), "CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(command, cwd=pack.parent, env=bare, capture_output=True, text=True)

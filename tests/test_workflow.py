@@ -9,7 +9,7 @@ import yaml
 from product import COMMAND, ROOT, exported
 
 from matrix.nightly import nights
-from matrix.nightly.nights import Finding, Night
+from matrix.nightly.nights import Announcement, Night
 from matrix.store.store import Store
 
 WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text())
@@ -56,7 +56,7 @@ def test_the_merge_keeps_results_on_a_branch_and_opens_one_issue(founding_store,
     subprocess.run([*git, "commit", "-qm", "Begin", "--allow-empty"], cwd=origin, check=True)
     arrived = shutil.copytree(founding_store, tmp_path / "arrived")
     words = ("fixed", "cpu", "", "1.6.0", "1.7.0", "std-constant", "float32", "NaN → 0")
-    nights.add(Store(arrived), Night(findings=[Finding(*words, ["std"], ["r"], False, True)]))
+    nights.add(Store(arrived), Night(findings=[Announcement(*words, ["std"], ["r"], False, True)]))
 
     assert merge_job(tmp_path / "first", origin, arrived).startswith("issue create --repo a/fork")
     assert "NaN → 0" in (tmp_path / "first/summary").read_text()

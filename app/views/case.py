@@ -12,18 +12,17 @@ from app.markup import Html, tag
 from app.views.speed import absolute_times
 from matrix.history import wording
 from matrix.history.history import History
-from matrix.history.record import Subject
-from matrix.questions import upstream
-from matrix.questions.blame import blame
-from matrix.questions.curves import curve
-from matrix.questions.spans import Span, exact_spans, extent, series_of, spans
-from matrix.writing.formats import records
+from matrix.history.timelines import Timeline
+from matrix.model import Series, Status, TrackedCase
+from matrix.render.data import records
+from matrix.render.timelines import blame, extent
 from suites.benchmarks.case import Case
 from suites.benchmarks.program import reproducer
+from suites.oracle.curves import curve
 
 
 def show(history: History) -> None:
-    cases = history.record.cases[history.record.cases["observed"]]
+    cases = history.cases[history.cases["observed"]]
     usual = (
         cases.loc[cases["name"] == "std-constant", "name"].tolist() or cases["name"][:1].tolist()
     )
@@ -43,7 +42,7 @@ def show(history: History) -> None:
         ]
     # An edited case keeps its name, but its revisions are never compared.
     newest, *earlier = named.sort_values("date", ascending=False).index
-    ((case, _),) = history.record.subjects([newest])
+    case = history.tracked([newest])[0].case
     with title:
         operator = markup.link(f"All cases of {case.op}", "grid", op=case.op)
         markup.show(tag("h1", case.title or wording.subject(case)), operator)
@@ -65,50 +64,44 @@ def _stale(name: str, cases: pd.DataFrame) -> None:
 
 
 def _revision(history: History, at: int) -> None:
-    (subject,) = history.record.subjects([at])
-    case, every = subject.case, series_of(history, [at])
-    main = next(iter(every.values()))
-    folded = spans(history, main, [at])[0]
+    ((main,),) = history.best_timelines([at])
+    case, exact = main.tracked.case, history.exact_timelines(at)
     markup.show(
         tag("p", tag("code", case.expr), " at ", tag("code", wording.inputs(case))),
-        markup.notice(tag("b", blame(history, folded))),
-        _answer(subject),
+        markup.notice(tag("b", blame(main))),
+        _answer(main.tracked),
         tag("p", case.advice),
-        *(tables.thread(t.url, t.intended, t.note) for t in upstream.of_case(history, at)),
+        *map(tables.thread, history.threads_of(main.tracked)),
     )
-    usual = subject.expected.reason if subject.expected else ""
-    for series, builds in every.items():
-        table = tables.values(history, case, usual, exact_spans(history, builds, at))
-        markup.show(tag("h2", f"Values on {series}"), table)
-    markup.show(_cuda(history, at, list(every)), *_safe_form(history, case))
+    for timeline in exact:
+        markup.show(tag("h2", f"Values on {timeline.series.name}"), tables.values(timeline))
+    markup.show(_cuda(history, at, [each.series for each in exact]), *_safe_form(history, case))
     plot = st.container()
     markup.show(tag("h2", "Reproducer"), markup.remark("It needs only torch, and is what was run."))
-    st.code(reproducer(case, history.builds["device"][main[0]]), language="python", wrap_lines=True)
+    st.code(reproducer(case, main.series.target.device), language="python", wrap_lines=True)
     markup.show(tag("h2", "Bisect it, and draft a report"))
     st.code(_bisect_command(case), language="bash", wrap_lines=True)
-    times = history.timings[history.timings["revision"] == case.revision]
-    markup.show(*absolute_times(times) if len(times) else ())
+    markup.show(*absolute_times(history.timings[history.timings["revision"] == case.revision]))
     with plot:  # last, since it is the slowest
-        _plot(history, case, folded)
+        _plot(main)
 
 
-def _answer(subject: Subject) -> Html:
-    case, expected = subject
+def _answer(tracked: TrackedCase) -> Html:
+    _, case, expected = tracked
     if expected is None:
         return markup.remark("There is no expected value, so results are only tracked.")
     heading = tag("b", "Your expectation. " if case.own else "The right answer. ")
-    right = wording.right(expected, 7, 64)
-    return tag(
-        "p", heading, f"The {wording.slope_name(case)} is {right}. " * bool(right), expected.reason
-    )
+    if right := wording.right(expected, 7, 64):
+        return tag("p", heading, f"The {wording.slope_name(case)} is {right}. ", expected.reason)
+    return tag("p", heading, expected.reason)
 
 
-def _cuda(history: History, at: int, series: list[str]) -> Html:
-    if not any(name.startswith("cuda") for name in series):
+def _cuda(history: History, at: int, series: list[Series]) -> Html:
+    if not any(each.target.device == "cuda" for each in series):
         return tag(
             "p", "CUDA: ", markup.badge("not run"), " ", markup.link("How to run it", "cuda")
         )
-    apart = history.disagreements[history.disagreements["case_at"] == at]
+    apart = history.disagreements_of(at)
     said = [
         f"In {row['version']}, from CPU to CUDA: {row['sentence']}" for row in records(apart[-3:])
     ]
@@ -118,13 +111,13 @@ def _cuda(history: History, at: int, series: list[str]) -> Html:
 def _safe_form(history: History, case: Case) -> list[Html]:
     if not case.safe_form:
         return []
-    cases = history.record.cases
+    cases = history.cases
     named = cases[(cases["name"] == case.safe_form) & cases["observed"] & ~cases["own"]]
     if named.empty:
         return [tag("h2", "The safe form"), tag("p", markup.badge("not run"), f" {case.safe_form}")]
     at = int(named.index[int((named["dtype"] == case.dtype).argmax())])
-    ((safe, expected),) = history.record.subjects([at])
-    found = spans(history, next(iter(series_of(history, [at]).values())), [at])[0]
+    ((timeline,),) = history.best_timelines([at])
+    safe = timeline.tracked.case
     return [
         tag("h2", "The safe form, as measured"),
         tag(
@@ -133,23 +126,30 @@ def _safe_form(history: History, case: Case) -> list[Html]:
             " ",
             markup.case_link(safe.name, safe.dtype, "Its own page"),
         ),
-        tables.values(history, safe, expected.reason if expected else "", found),
+        tables.values(timeline),
     ]
 
 
-def _plot(history: History, case: Case, found: list[Span]) -> None:
+def _plot(timeline: Timeline) -> None:
     ran = [
-        (s.builds, s.result.outcome) for s in found if s.result and s.result.outcome.status == "ran"
+        (extent(span.builds), span.result.outcome.flat_grad)
+        for span in timeline.spans
+        if span.result and span.result.status == Status.RAN
     ]
-    if ran and (drawn := curve(case, [outcome.flat_grad for _, outcome in ran])):
+    if ran and (drawn := curve(timeline.tracked.case, [grad for _, grad in ran])):
         markup.show(
             tag("h2", "The function, and the slope that each version returned"),
             markup.remark(f"The function is the exact one, with only {drawn.variable} moving."),
         )
-        charts.slopes(drawn, [(extent(history, b), o.flat_grad[drawn.element]) for b, o in ran])
+        charts.slopes(drawn, [(builds, grad[drawn.element]) for builds, grad in ran])
 
 
 def _bisect_command(case: Case) -> str:
-    options = [f"--dtype={case.dtype}"] * (case.dtype != "float32") + ["--cases", "FILE"] * case.own
-    name = ["--"] * case.name.startswith("-") + [case.name]
-    return shlex.join(["gradwatch", "bisect", *options, *name])
+    words = ["gradwatch", "bisect"]
+    if case.dtype != "float32":
+        words.append(f"--dtype={case.dtype}")
+    if case.own:
+        words += ["--cases", "FILE"]
+    if case.name.startswith("-"):
+        words.append("--")
+    return shlex.join([*words, case.name])

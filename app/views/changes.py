@@ -2,17 +2,20 @@
 
 import pandas as pd
 import streamlit as st
+from packaging.version import Version
 
 from app import markup, tables
-from app.choice import choose
+from app.choice import choose, choose_series
 from app.markup import Html, tag
 from app.views import nights
 from matrix.history import wording
-from matrix.history.changes import KINDS, STEP
+from matrix.history.changes import STEP, period, urgency
 from matrix.history.history import History
-from matrix.history.order import series_name
-from matrix.questions.overview import all_findings, linked_changes, period, stories, timeline
-from matrix.questions.spans import extent, series_of
+from matrix.model import (
+    Kind,
+    Series,
+)
+from matrix.render.timelines import extent, story
 
 _ALL_OPERATORS, _ALL_RELEASES = "all operators", "all releases"
 _QUESTIONS = {
@@ -22,6 +25,10 @@ _QUESTIONS = {
     "speed": "Did it get slower?",
     "cuda": "Does CUDA agree with CPU?",
 }
+_STORIES = (
+    *("std-constant", "manual-layer-norm-ramp", "normalize-zero", "anomaly-sqrt"),
+    *("batch-norm-constant", "prod-one-zero", "prod-single-zero-dim"),
+)
 _TINTS = {"broke": "229 72 77", "fixed": "45 164 78", "changed": "212 167 44"}
 
 
@@ -30,39 +37,32 @@ def show(history: History) -> None:
     markup.show(
         tag("h1", "What changed in PyTorch's gradients"), *[] if is_listing else _intro(history)
     )
-    every = series_of(history)
-    series = choose("Device", "device", list(every)) if len(every) > 1 else next(iter(every))
-    found = all_findings(history)
-    found = found[found["series"] == series]
-    labels = history.builds["label"].take(every[series]).tolist()
+    series = choose_series(history.series(), only_if_several=True)
+    found = history.findings[history.findings["series"] == series.name]
     if is_listing:
-        _listing(history, found, series, labels)
+        _listing(history, found, series)
         return
     markup.show(
         tag("h2", "Findings by release"),
-        _timeline(found, series),
-        *_news(history, found, labels, series),
+        _by_release(found, series),
+        *_news(history, found, series),
         *_stories(history),
     )
 
 
 def _intro(history: History) -> list[Html]:
-    builds, cases = history.builds, history.record.cases
-    cases = cases[cases["observed"]]
-    covered = [
-        f"{series}: {wording.count(len(at), 'build')}, {extent(history, at.tolist())}."
-        for series, at in series_of(history).items()
-    ]
-    size = (
-        f"{wording.count(len(cases), 'case')} of {wording.count(cases['op'].nunique(), 'operator')}"
-    )
+    cases = history.cases[history.cases["observed"]]
+    ops = wording.count(cases["op"].nunique(), "operator")
+    said = [f"{wording.count(len(cases), 'case')} of {ops}, in eager mode."]
+    for series in history.series():
+        builds = wording.count(len(series.builds), "build")
+        said.append(f"{series.name}: {builds}, {extent(series.builds)}.")
+    if not any(build.target.device == "cuda" for build in history.builds):
+        said.append("CUDA: not run.")
+    said.append(f"Last measured on {max(build.date for build in history.builds):%Y-%m-%d}.")
     return [
         tag("p", "What each build does at zeros, ties, kinks, infinities and empty tensors."),
-        markup.remark(
-            f"{size}, in eager mode. {' '.join(covered)}",
-            " CUDA: not run." * ("cuda" not in set(builds["device"])),
-            f" Last measured on {builds['date'].max():%Y-%m-%d}.",
-        ),
+        markup.remark(" ".join(said)),
         *nights.warnings(history, markup.link("See the nights.", "nights")),
         tag(
             "div",
@@ -72,19 +72,22 @@ def _intro(history: History) -> list[Html]:
     ]
 
 
-def _timeline(found: pd.DataFrame, series: str) -> Html:
-    counts = timeline(found)
+def _by_release(found: pd.DataFrame, series: Series) -> Html:
+    """Count the findings by release and kind. That a case newly runs, or doesn't, is left out."""
+    counted = found[found["kind"].isin(list(_TINTS))].groupby(["period", "kind"]).size()
+    counts = counted.unstack(fill_value=0).reindex(columns=list(_TINTS), fill_value=0)
+    counts = counts.loc[sorted(counts.index, key=Version)]
     if counts.empty:
         return tag("p", "No case differs between two measured builds.")
     most = max(counts.to_numpy().max(), 1)
 
     def cell(kind: str, release: str, count: int) -> str:
         tint = f"background: rgb({_TINTS[kind]} / {0.15 + 0.55 * count / most:.2f})"
-        link = markup.link(str(count), "", release=release, device=series)
+        link = markup.link(str(count), "", release=release, device=series.name)
         return tag("td", link, style=tint) if count else ""
 
     headings = [
-        markup.link(release, "", release=release, device=series) for release in counts.index
+        markup.link(release, "", release=release, device=series.name) for release in counts.index
     ]
     rows = [
         [markup.badge(kind), *(cell(kind, str(at), count) for at, count in counts[kind].items())]
@@ -97,47 +100,50 @@ def _timeline(found: pd.DataFrame, series: str) -> Html:
     return tag("div", markup.table(["", *headings], rows, "gw-timeline"), markup.remark(caption))
 
 
-def _news(history: History, found: pd.DataFrame, labels: list[str], series: str) -> list[str]:
-    if len(labels) < 2:
+def _news(history: History, found: pd.DataFrame, series: Series) -> list[str]:
+    if len(series.builds) < 2:
         return []
-    found = found[found["kind"] != "added"]
-    parts: list[str] = [tag("h2", f"New in {labels[-1]}")]
-    latest = found[found["after_at"] == found["after_at"].max()]
-    if latest.empty or latest["after"].iloc[0] != labels[-1]:
+    newest, found = series.builds[-1], found[found["kind"] != Kind.ADDED]
+    parts: list[str] = [tag("h2", f"New in {newest.label}")]
+    latest = found[found["after_id"].isin(found["after_id"].tail(1))]
+    if latest.empty or latest["after_id"].iloc[0] != newest.id:
         since = f" The latest findings are in {latest['after'].iloc[0]}:" if len(latest) else ""
         parts.append(tag("p", f"No case behaves differently than in the build before.{since}"))
     if not latest.empty:
-        parts.append(tables.changes(_by_urgency(latest), tables.cases_of_finding))
-    speed = _speed_of(history, series)
-    if count := (speed["after"] == labels[-1]).sum():
+        parts.append(tables.changes(_by_urgency(latest), tables.link_to_cases(series)))
+    if count := (_speed_of(history, series)["after"] == newest.label).sum():
         text = wording.count(count, "confirmed change") + " of speed"
-        parts.append(tag("p", markup.link(text, "", release=period(labels[-1]), device=series)))
+        link = markup.link(text, "", release=period(newest.label), device=series.name)
+        parts.append(tag("p", link))
     return parts
 
 
 def _stories(history: History) -> list[str]:
-    rows = [
-        [markup.case_link(case.name, case.dtype, case.title), told, tables.state(newest)]
-        for case, told, newest in stories(history)
-    ]
+    """Tell those of the founding stories that were measured, each with its newest result."""
+    cases = history.cases[history.cases["name"].isin(_STORIES)]
+    cases = cases[cases["observed"] & ~cases["own"] & (cases["dtype"] == "float32")]
+    timelines = [each for group in history.best_timelines(cases.index.tolist()) for each in group]
+    rows = []
+    for timeline in sorted(timelines, key=lambda each: _STORIES.index(each.tracked.case.name)):
+        case = timeline.tracked.case
+        link = markup.case_link(case.name, case.dtype, case.title)
+        rows.append([link, story(timeline), tables.state(timeline.results[-1])])
     table = markup.table(["Question", "The gradient", "Newest build"], rows)
     return [tag("h2", "The founding stories"), table] if rows else []
 
 
-def _listing(history: History, found: pd.DataFrame, series: str, labels: list[str]) -> None:
+def _listing(history: History, found: pd.DataFrame, series: Series) -> None:
     speed = _speed_of(history, series)
     left, right, _ = st.columns(3)
     with left:
-        op = choose(
-            "Operator", "op", [_ALL_OPERATORS, *sorted(history.record.cases["op"].unique())]
-        )
+        op = choose("Operator", "op", [_ALL_OPERATORS, *history.operators])
     with right:
-        periods = list(dict.fromkeys(map(period, reversed(labels))))
+        periods = list(dict.fromkeys(period(build.label) for build in reversed(series.builds)))
         release = choose("Release", "release", [_ALL_RELEASES, *periods])
     each = op != _ALL_OPERATORS and release != _ALL_RELEASES
     if each:
-        found = linked_changes(history)
-        found = found[found["series"] == series]
+        found = history.changes()
+        found = found[(found["series"] == series.name) & ~found["repeats"]]
     if op != _ALL_OPERATORS:
         found, speed = found[found["op"] == op], speed[speed["op"] == op]
         markup.show(markup.link(f"The cases of {op}, by version", "grid", op=op))
@@ -150,15 +156,15 @@ def _listing(history: History, found: pd.DataFrame, series: str, labels: list[st
         speed = speed[:0]  # thousands of rows; each release and each operator has its own
     parts: list[str] = []
     for _, rows in reversed(list(found.groupby(STEP, sort=False))):
-        parts += _step(rows, each, op != _ALL_OPERATORS)
+        parts += _step(rows, series, each, op != _ALL_OPERATORS)
     for _, rows in reversed(list(speed.groupby([*STEP, "machine"], sort=False))):
         parts += [tag("h3", f"Speed. {wording.step(rows.iloc[0])}"), tables.speed(rows, each)]
     markup.show(*parts or [tag("p", "No case behaves differently here than in the build before.")])
 
 
-def _step(rows: pd.DataFrame, each: bool, unfold: bool) -> list[str]:
-    more = None if each else tables.cases_of_finding
-    is_added = (rows["kind"] == "added") & (not unfold)
+def _step(rows: pd.DataFrame, series: Series, each: bool, unfold: bool) -> list[str]:
+    more = None if each else tables.link_to_cases(series)
+    is_added = (rows["kind"] == Kind.ADDED) & (not unfold)
     parts: list[str] = [tag("h3", wording.step(rows.iloc[0]))]
     if not is_added.all():
         parts.append(tables.changes(_by_urgency(rows[~is_added]), more))
@@ -170,10 +176,10 @@ def _step(rows: pd.DataFrame, each: bool, unfold: bool) -> list[str]:
 
 
 def _by_urgency(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.sort_values("kind", key=lambda kinds: kinds.map(KINDS.index), kind="stable")
+    return rows.loc[urgency(rows).sort_values(kind="stable").index]
 
 
-def _speed_of(history: History, series: str) -> pd.DataFrame:
-    """Of its device. Times need no behaviour from the same hardware, and they name their own."""
-    builds, speed = history.builds, history.speed_changes
-    return speed[speed["device"].isin(builds["device"][series_name(builds) == series])]
+def _speed_of(history: History, series: Series) -> pd.DataFrame:
+    """Return the changes of speed on a series' device. Each names the hardware that it is from."""
+    speed = history.speed_changes
+    return speed[speed["device"] == series.target.device]

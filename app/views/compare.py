@@ -1,4 +1,4 @@
-"""I'm upgrading from A to B. What changes?"""
+"""The page that answers the question: I am upgrading from A to B. What changes?"""
 
 import pandas as pd
 import streamlit as st
@@ -9,36 +9,39 @@ from app.choice import choose
 from app.markup import Html, tag
 from matrix.history import wording
 from matrix.history.changes import findings
+from matrix.history.diff import Diff
 from matrix.history.history import History
-from matrix.questions.diff import Diff, diff, measured_versions
-from matrix.store.rows import Row
-from matrix.writing import comparison
+from matrix.model import (
+    Change,
+    Kind,
+)
+from matrix.render.changes import diff_as_csv, diff_as_markdown, speed_notes, tally
 
 _ALL = "all operators"
 
 
 def show(history: History) -> None:
     markup.show(tag("h1", "What changes in an upgrade"))
-    versions = [str(version) for version in reversed(measured_versions(history))]
+    versions = [str(version) for version in reversed(history.versions)]
     left, middle, right = st.columns(3)
     with left:
         first = choose("From", "from", versions, versions[:6][-1])
     with middle:
         second = choose("To", "to", versions)
     with right:
-        op = choose("Operator", "op", [_ALL, *sorted(history.record.cases["op"].unique())])
-    found = diff(history, Version(first), Version(second), None if op == _ALL else [op])
-    if not found.compared and not found.timed:
+        op = choose("Operator", "op", [_ALL, *history.operators])
+    found = history.diff(Version(first), Version(second), None if op == _ALL else [op])
+    if found.is_empty:
         markup.show(markup.notice("No case was measured on both builds. To measure them:"))
         st.code(f"gradwatch run {first} {second}", language="bash")
         return
-    markup.show(tag("p", comparison.tally(found)), *map(markup.notice, found.warnings))
+    markup.show(tag("p", tally(found)), *map(markup.notice, found.coverage.warnings))
     name = f"torch-{first}-to-{second}"
     with st.container(horizontal=True):
-        markdown = lambda: comparison.as_markdown(found, first, second)  # noqa: E731
+        markdown = lambda: diff_as_markdown(found, first, second)  # noqa: E731
         st.download_button("Download Markdown", markdown, f"{name}.md", on_click="ignore")
         st.download_button(
-            "Download CSV", lambda: comparison.as_csv(found), f"{name}.csv", on_click="ignore"
+            "Download CSV", lambda: diff_as_csv(found), f"{name}.csv", on_click="ignore"
         )
     markup.show(*_behaviour(found.changes, first, second, op != _ALL), *_speed(found, op != _ALL))
     markup.show(tag("h2", "Only the operators that your code uses"))
@@ -46,13 +49,13 @@ def show(history: History) -> None:
 
 
 def _behaviour(changes: pd.DataFrame, first: str, second: str, each: bool) -> list[Html]:
-    def more(row: Row) -> Html:
-        return markup.link(row["cases"], "compare", **{"from": first}, to=second, op=row["op"])
+    def more(finding: Change) -> Html:
+        return markup.link(finding.tally, "compare", **{"from": first}, to=second, op=finding.op)
 
     parts = []
-    for (device, hardware), rows in changes.groupby(["device", "hardware"]):
+    for (device, hardware), rows in changes[~changes["repeats"]].groupby(["device", "hardware"]):
         listed = rows if each else findings(rows)
-        is_added = (listed["kind"] == "added") & (not each)
+        is_added = (listed["kind"] == Kind.ADDED) & (not each)
         parts.append(tag("h2", f"Behaviour on {device} ({hardware})"))
         if not is_added.all():
             parts.append(tables.changes(listed[~is_added], None if each else more))
@@ -65,7 +68,7 @@ def _behaviour(changes: pd.DataFrame, first: str, second: str, each: bool) -> li
 def _speed(found: Diff, each: bool) -> list[Html]:
     parts = [
         tag("h2", "Speed"),
-        *(tag("p", note.replace("`", "")) for note in comparison.notes(found)),
+        *(tag("p", note.replace("`", "")) for note in speed_notes(found)),
     ]
     both = pd.concat([found.speed_changes, found.speed_nearby])
     for _, rows in both.groupby(["before", "after", "device", "machine"]):

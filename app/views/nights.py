@@ -1,4 +1,4 @@
-"""Each night's outcome."""
+"""The page with each night's outcome."""
 
 from datetime import UTC, datetime
 
@@ -8,8 +8,7 @@ from app import markup, source
 from app.markup import Html, tag
 from matrix.history.history import History
 from matrix.nightly import nights
-from matrix.nightly.nights import Finding, Night
-from matrix.writing import summary
+from matrix.nightly.nights import Announcement, Night
 
 _SHOWN = 90  # nights
 _BUILDS = 4  # named in one cell
@@ -27,15 +26,16 @@ def show(history: History) -> None:
 
 
 def warnings(history: History, *more: Html) -> list[Html]:
-    measured = None if history.builds.empty else history.builds["date"].max()
+    measured = max((build.date for build in history.builds), default=None)
     said = nights.staleness(source.nights_of(history), measured, datetime.now(UTC))
     return [markup.notice(markup.badge("stale"), f" {' '.join(said)} ", *more)] if said else []
 
 
 def _cells(night: Night) -> list[str]:
     builds = ", ".join(night.measured[-_BUILDS:])
-    more = len(night.measured) - _BUILDS
-    details = [tag("div", summary.headline(night)), *map(_finding, night.findings)]
+    if len(night.measured) > _BUILDS:
+        builds += f", and {len(night.measured) - _BUILDS} older"
+    details = [tag("div", nights.headline(night)), *map(_finding, night.findings)]
     details += [tag("div", tag("code", failure)) for failure in night.failures]
     details += [tag("div", markup.faint(line)) for line in night.against_release[-1:]]
     if night.left:
@@ -43,17 +43,17 @@ def _cells(night: Night) -> list[str]:
     return [
         markup.whole(f"{night.date:%Y-%m-%d %H:%M}"),
         markup.badge(night.outcome),
-        builds + f", and {more} older" * (more > 0),
+        builds,
         tag("div", *details),
     ]
 
 
-def _finding(finding: Finding) -> Html:
+def _finding(finding: Announcement) -> Html:
     doubt = "" if finding.confirmed else " Not run again on both sides."
     return tag(
         "div",
         markup.badge("recovered" if finding.recovery else finding.kind),
         " ",
         markup.case_link(finding.case, finding.dtype, finding.sentence),
-        markup.faint(f" {summary.builds(finding)}; {summary.extent(finding)}.{doubt}"),
+        markup.faint(f" {nights.builds_of(finding)}; {nights.cases_of(finding)}.{doubt}"),
     )

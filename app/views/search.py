@@ -1,4 +1,4 @@
-"""From an operator, a module or a symptom to the cases that show it."""
+"""The page that leads from an operator, a module or a symptom to the cases that show it."""
 
 import pandas as pd
 
@@ -7,9 +7,7 @@ from app.choice import typed
 from app.markup import Html, tag
 from matrix.history import wording
 from matrix.history.history import History
-from matrix.questions.blame import blame
-from matrix.questions.search import search
-from matrix.questions.spans import series_of, spans, story
+from matrix.render.timelines import blame, story
 
 _EXAMPLES = ("std nan", "LayerNorm", "StdBackward0", "normalize huge", "clamp", "crash")
 _SHOWN = 25
@@ -23,13 +21,14 @@ def show(history: History) -> None:
     if not query.strip():
         markup.show(tag("p", "For example: ", examples))
         return
-    hits = search(history, query)
+    hits = history.search(query)
     ops = markup.joined(markup.link(op, "grid", op=op) for op in hits.ops)
     parts = [tag("p", "All cases by version: ", ops)] if hits.ops else []
     if not hits.cases.empty:
         count = f"{wording.count(len(hits.cases), 'case')}, the likeliest first."
-        more = f" The first {_SHOWN} are shown." * (len(hits.cases) > _SHOWN)
-        parts += [markup.remark(count, more), _table(history, hits.cases[:_SHOWN])]
+        if len(hits.cases) > _SHOWN:
+            count += f" The first {_SHOWN} are shown."
+        parts += [markup.remark(count), _table(history, hits.cases[:_SHOWN])]
     elif hits.ops:
         parts.append(markup.notice("No case of it has shown that symptom on a measured build."))
     else:
@@ -41,16 +40,11 @@ def show(history: History) -> None:
 
 
 def _table(history: History, cases: pd.DataFrame) -> Html:
-    at = cases.index.tolist()
-    builds = next(iter(series_of(history, at).values()))
-    rows = [
-        [
-            markup.case_link(case.name, case.dtype, case.title or wording.subject(case)),
-            story(history, found) or tables.state(found[-1].result),
-            blame(history, found),
-        ]
-        for (case, _), found in zip(
-            history.record.subjects(at), spans(history, builds, at), strict=True
-        )
-    ]
+    ids = cases.index.tolist()
+    timelines = [timeline for group in history.best_timelines(ids) for timeline in group]
+    rows = []
+    for timeline in sorted(timelines, key=lambda each: ids.index(each.tracked.id)):
+        case = timeline.tracked.case
+        link = markup.case_link(case.name, case.dtype, case.title or wording.subject(case))
+        rows.append([link, story(timeline) or tables.state(timeline.results[-1]), blame(timeline)])
     return markup.table(["Case", "The gradient", "Is it torch?"], rows)

@@ -1,4 +1,4 @@
-"""Did it get slower?"""
+"""The page that answers the question: Did it get slower?"""
 
 import pandas as pd
 import streamlit as st
@@ -8,10 +8,12 @@ from app.choice import choose
 from app.markup import Html, tag
 from matrix.history import wording
 from matrix.history.history import History
-from matrix.history.order import version_of
-from matrix.questions.levels import levels
-from matrix.store.rows import Row
-from matrix.writing.formats import records
+from matrix.history.speed_chains import levels
+from matrix.model import (
+    Row,
+    version_of,
+)
+from matrix.render.data import records
 from suites.workloads import SIZES
 
 _PASSES = ["forward_backward", "forward"]
@@ -67,14 +69,16 @@ def absolute_times(times: pd.DataFrame) -> list[Html]:
 
 
 def _charts(found: pd.DataFrame) -> None:
-    """A size's boundary and ordinary input share a chart."""
+    """Draw a chart for each size of tensor, with its boundary and its ordinary input."""
     # Of a year's nightlies, a chart has room for the latest, and for those that changed something.
     latest = sorted(found["build"].unique(), key=version_of)[-_ROWS // 2 :]
     is_old_nightly = found["build"].str.contains(".dev", regex=False) & ~found["build"].isin(latest)
     found = found[~is_old_nightly | found["kind"].notna()]
     sizes = [found[found["case"].str.contains(f"-{size}-")] for size in SIZES]
-    groups = [rows for rows in sizes if len(rows)] or [found] * bool(len(found))
-    for column, rows in zip(st.columns(len(groups) or 1, gap="large"), groups, strict=False):
+    if found.empty:
+        return
+    groups = [rows for rows in sizes if len(rows)] or [found]
+    for column, rows in zip(st.columns(len(groups), gap="large"), groups, strict=True):
         with column:
             charts.times(rows)
 
@@ -91,15 +95,17 @@ def _steps(ratios: pd.DataFrame) -> Html:
     )
     listed = [
         {
-            "row": f"{row['after']} over {row['before']}" + " *" * bool(wording.pythons(row)),
+            "row": f"{row['after']} over {row['before']}{' *' if wording.pythons(row) else ''}",
             "column": row["case"],
             "cell": cell(row),
         }
         for row in rows
     ]
     pythons = "* The Pythons differ too, and Python's own speed is part of a tiny tensor's time."
-    has_star = any(each["row"].endswith("*") for each in listed)
-    return tag("div", tag("h3", "Ratios of time"), _grid(listed), markup.remark(pythons * has_star))
+    parts = [tag("h3", "Ratios of time"), _grid(listed)]
+    if any(each["row"].endswith("*") for each in listed):
+        parts.append(markup.remark(pythons))
+    return tag("div", *parts)
 
 
 def _grid(listed: list[dict[str, str]]) -> Html:

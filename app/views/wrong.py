@@ -1,17 +1,17 @@
-"""What is still wrong today?"""
+"""The page that answers the question: What is still wrong today?"""
 
-import pandas as pd
+from collections.abc import Sequence
+
 import streamlit as st
 
 from app import markup
-from app.choice import choose
+from app.choice import choose, choose_series
 from app.markup import Html, tag
 from matrix.history import wording
 from matrix.history.history import History
-from matrix.questions.spans import series_of
-from matrix.questions.standing import CRASHES, EXPLOSIONS, WRONG, newest_full, standing
-from matrix.store.rows import Row
-from matrix.writing.formats import records
+from matrix.history.timelines import CRASHES, EXPLOSIONS, WRONG, LastingFault
+from matrix.model import MeasuredBuild
+from matrix.render.timelines import since
 
 _MEANINGS = {
     CRASHES: "The process ends, or gives no result in time.",
@@ -23,48 +23,57 @@ _MEANINGS = {
 
 def show(history: History) -> None:
     title = st.container()
-    every = series_of(history)
     left, right, _ = st.columns(3)
     with right:
-        builds = every[choose("Device", "device", list(every), resets=["build"])]
-    labels = history.builds["label"].take(builds).tolist()
+        builds = choose_series(history.series(), resets=["build"]).builds
+    labels = [build.label for build in builds]
     with left:
-        label = choose(
-            "Build", "build", labels[::-1], history.builds["label"][newest_full(history, builds)]
-        )
+        label = choose("Build", "build", labels[::-1], _newest_full(builds).label)
     builds = builds[: labels.index(label) + 1]
     with title:
         markup.show(tag("h1", f"What is still wrong in {label}"))
-    ran = wording.count(history.builds["observed"][builds[-1]], "case")
+    ran = wording.count(builds[-1].observed, "case")
     parts = [
         markup.remark(f"Among the {ran} that were run on it. Each operator's plainest case leads.")
     ]
-    for heading, rows in standing(history, builds).items():
-        cases, ops = (
-            wording.count(len(rows), "case"),
-            wording.count(rows["op"].nunique(), "operator"),
-        )
+    for heading, faults in history.still_wrong(builds).items():
+        by_op: dict[str, list[LastingFault]] = {}
+        for fault in faults:
+            by_op.setdefault(fault.tracked.case.op, []).append(fault)
+        cases, ops = wording.count(len(faults), "case"), wording.count(len(by_op), "operator")
         parts += [tag("h2", f"{heading}: {cases} of {ops}"), markup.remark(_MEANINGS[heading])]
-        parts += [_table(rows)] * bool(len(rows))
+        if faults:
+            headings = ["Operator", "Case", "torch gives", "Right gradient", "Since", "Builds"]
+            parts.append(markup.table(headings, (_cells(*of_op) for of_op in by_op.values())))
     markup.show(*parts)
 
 
-def _table(rows: pd.DataFrame) -> Html:
-    by_op: dict[str, list[Row]] = {}
-    for row in records(rows):
-        by_op.setdefault(row["op"], []).append(row)
+def _newest_full(builds: Sequence[MeasuredBuild]) -> MeasuredBuild:
+    """Pass over later builds that ran only a few cases, which would hide most of what is wrong."""
+    most = max(build.observed for build in builds)
+    return [build for build in builds if build.observed >= most / 2][-1]
 
-    def link(row: Row) -> Html:
-        return markup.case_link(row["case"], row["dtype"], row["subject"])
 
-    def cells(lead: Row, *others: Row) -> list[str]:
-        more = (tag("div", link(row), f": {row['gives']}, since {row['since']}") for row in others)
-        folded = [markup.folded(f"{len(others)} more", *more)] * bool(others)
-        return [
-            markup.link(lead["op"], "grid", op=lead["op"]),
-            tag("div", link(lead), *folded),
-            *(lead["gives"], lead["right"], lead["since"], str(lead["builds"])),
-        ]
+def _cells(lead: LastingFault, *others: LastingFault) -> list[str]:
+    """Return one operator's row: its plainest fault, with the others folded under it."""
+    _, case, expected = lead.tracked
+    links = [_link(lead)]
+    if others:
+        more = (
+            tag("div", _link(each), f": {_gives(each)}, since {since(each)}") for each in others
+        )
+        links.append(markup.folded(f"{len(others)} more", *more))
+    return [
+        markup.link(case.op, "grid", op=case.op),
+        tag("div", *links),
+        *(_gives(lead), wording.right(expected), since(lead), str(len(lead.builds))),
+    ]
 
-    headings = ["Operator", "Case", "torch gives", "Right gradient", "Since", "Builds"]
-    return markup.table(headings, (cells(*of_op) for of_op in by_op.values()))
+
+def _link(fault: LastingFault) -> Html:
+    case = fault.tracked.case
+    return markup.case_link(case.name, case.dtype, wording.subject(case))
+
+
+def _gives(fault: LastingFault) -> str:
+    return wording.gives(fault.tracked.case, fault.tracked.expected, fault.result)

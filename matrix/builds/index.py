@@ -6,13 +6,13 @@ import re
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
 from packaging.tags import platform_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from matrix.builds.dates import date_of
 from matrix.errors import Unavailable
 
 OLDEST = Version("1.0.0")
@@ -24,7 +24,7 @@ _TIMEOUTS = (10, 30)  # seconds to connect, and to wait for data
 
 @dataclass(frozen=True)
 class Release:
-    """Or a nightly."""
+    """A release or a nightly that an index offers."""
 
     version: Version
     pythons: frozenset[int]  # the minor versions of CPython 3 with a wheel for this machine
@@ -38,7 +38,7 @@ class NoTorch(Unavailable):
 
 
 class Index:
-    """Asks the network once, and only when a build is looked up.
+    """An index lists releases and nightlies. It asks the network once, at the first look-up.
 
     With a GPU's `driver`, nightlies come from the newest CUDA variant that suits it.
     """
@@ -51,11 +51,12 @@ class Index:
 
     @functools.cached_property
     def releases(self) -> dict[Version, Release]:
-        """Oldest first."""
+        """Return the releases by version, oldest first."""
         return releases_in(self._wheels(self.url))
 
     @functools.cached_property
     def nightlies(self) -> dict[Version, Release]:
+        """Return the nightlies by version, oldest first."""
         if self.chosen:
             return self._nightlies_at(str(self.url))
         root = os.environ.get("GRADWATCH_NIGHTLY_INDEX", _NIGHTLY).rstrip("/")
@@ -92,13 +93,14 @@ class Index:
 
 
 def cuda_variants(driver: str) -> list[str]:
-    """Newest first."""
+    """Return the variants that a driver can run, such as cu130, newest first."""
     series = int(driver.partition(".")[0])
     majors = [major for least, major in _CUDA_OF_DRIVER.items() if series >= least]
     return [f"cu{major}{minor}" for major in majors for minor in range(9, -1, -1)]
 
 
 def releases_in(wheels: list[str], nightly: bool = False) -> dict[Version, Release]:
+    """Return the releases, or else the nightlies, that a list of wheels' names makes up."""
     platforms = {*platform_tags(), "any"}
     pythons: dict[Version, set[int]] = {}
     variants: dict[Version, set[str]] = {}
@@ -129,12 +131,13 @@ def releases_in(wheels: list[str], nightly: bool = False) -> dict[Version, Relea
 
 
 def without_credentials(text: str) -> str:
-    """A password or a token lies before a URL's host, or in its query."""
+    """Remove passwords and tokens, which lie before a URL's host or in its query."""
     text = re.sub(r"(?<=://)\S+@", "", text)
     return re.sub(r"(?<=/)([^\s?]*)\?[^\s)'\"`]+", r"\1", text)
 
 
 def configured_url() -> str | None:
+    """Return the index that the user's settings of uv or pip name, if they name one."""
     for variable in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
         if url := os.environ.get(variable):
             return re.sub(r"^[\w.-]+=", "", url)  # uv allows NAME=URL
@@ -170,3 +173,8 @@ def _listing(url: str | None) -> list[str] | Unavailable:
             "Check the network, or name another index with --index."
         )
     return [p.filename for p in page.packages if p.package_type == "wheel" and not p.is_yanked]
+
+
+def date_of(nightly: Version) -> date:
+    """Return the day of a nightly. Any other version raises ValueError."""
+    return date.fromisoformat(str(nightly.dev))

@@ -11,6 +11,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from matrix.errors import BadInput
+from matrix.model import BuildId
 
 OLDEST_PYTHON = 7  # suites/benchmarks needs Python 3.7
 
@@ -30,8 +31,10 @@ print(json.dumps(found))
 
 @dataclass(frozen=True)
 class Interpreter:
+    """An interpreter is a Python that has torch, whether gradwatch installed it or the user did."""
+
     executable: Path
-    site: Path  # the folder that holds torch
+    site_packages: Path  # the folder that holds torch
     version: str  # as people say it: 2.14.0
     build: str  # torch.__version__: 2.14.0+cu130
     commit: str
@@ -41,12 +44,16 @@ class Interpreter:
     extra_path: tuple[Path, ...] = ()  # where `--with` put its packages
     extra_packages: str = ""
 
+    @property
+    def identity(self) -> BuildId:
+        return BuildId(self.version, self.build, self.commit)
+
     def __str__(self) -> str:
         return self.version if self.managed else self.build
 
 
 def variables(managed: bool) -> dict[str, str]:
-    """The environment for a build's processes."""
+    """Return the environment variables for a build's processes."""
     if not managed:
         return {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
     # Nothing may shadow the installed torch, and it imports five times faster with bytecode.
@@ -54,7 +61,10 @@ def variables(managed: bool) -> dict[str, str]:
 
 
 def probe(path: Path, managed: bool = False) -> Interpreter:
-    """`path` is a Python or its environment. Links stay links, since they are what makes a venv."""
+    """Find out which torch a Python has. `path` is that Python, or its environment.
+
+    A link to a Python is left as a link, since that is what makes a virtual environment.
+    """
     executable = (path / "bin/python" if path.is_dir() else path).absolute()
     try:
         done = subprocess.run(

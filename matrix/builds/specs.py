@@ -1,4 +1,4 @@
-"""From what a user typed to the builds that it means."""
+"""Turn what a user typed for BUILD into the builds that it means."""
 
 import contextlib
 import os
@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import date
 from pathlib import Path
 
-import pandas as pd
 from packaging.version import Version
 
-from matrix.builds.dates import date_of, typed_date
+from matrix.builds.index import date_of
 from matrix.builds.interpreter import Interpreter, probe
 from matrix.errors import BadInput, Unavailable
+from matrix.model import BuildId
 
+# A build as a user names it: a release or a nightly by its version, or the torch of a Python.
 Build = Version | Interpreter
 Listing = Callable[[], Sequence[Version]]  # oldest first
 
@@ -25,6 +26,8 @@ FORMS = (
 
 
 class NoSuchRelease(BadInput):
+    """The user named a version or a day that isn't listed."""
+
     def __init__(self, asked: object, nearest: Sequence[Version], what: str = "release") -> None:
         self.nearest = " and ".join(map(str, nearest)) or "none"
         super().__init__(f"The index has no {what} {asked} of torch. Nearest: {self.nearest}.")
@@ -33,7 +36,10 @@ class NoSuchRelease(BadInput):
 def resolve(
     spec: str, releases: Listing, known: Collection[Version] = (), nightlies: Listing = list
 ) -> list[Build]:
-    """The listings ask an index. A path, or a full version that is `known`, calls neither."""
+    """Return the builds that `spec` means, oldest first.
+
+    The listings may ask an index. A path, or a full version that is `known`, calls neither.
+    """
     spec = spec.strip()
     if len(spec) > MAX_LENGTH or "\0" in spec:
         raise BadInput(f"{spec[:40]!r}… isn't a build. A build is {FORMS}.")
@@ -53,6 +59,7 @@ def resolve(
 
 
 def only(spec: str, builds: Sequence[Build]) -> Build:
+    """Return the one build that `spec` resolved to, and refuse a range."""
     if len(builds) > 1:
         raise BadInput(f"{spec} is {len(builds)} builds, and one is needed here.")
     return builds[0]
@@ -62,11 +69,19 @@ def version(build: Build) -> Version:
     return Version(build.version) if isinstance(build, Interpreter) else build
 
 
-def is_build(rows: pd.DataFrame, build: Build, prefix: str = "") -> "pd.Series[bool]":
-    """Which stored rows are this build's. A release is any build of its version."""
-    if isinstance(build, Interpreter):
-        return (rows[f"{prefix}build"] == build.build) & (rows[f"{prefix}commit"] == build.commit)
-    return rows[f"{prefix}version"] == str(build)
+def asked_for(build: Build) -> Version | BuildId:
+    """Return the build in the form that `BuildId.stands_for` takes."""
+    return build.identity if isinstance(build, Interpreter) else build
+
+
+def _typed_date(text: str) -> date | None:
+    """Read 2026-12-01 or 20261201 as a day. Return None if the text doesn't look like either."""
+    if not re.fullmatch(r"\d{4}-\d\d?-\d\d?|\d{8}", text, re.ASCII):
+        return None
+    try:
+        return date(*map(int, text.split("-"))) if "-" in text else date.fromisoformat(text)
+    except ValueError as error:
+        raise BadInput(f"{text} isn't a date: {error}. Write it as year-month-day.") from error
 
 
 def _parsed(text: str) -> Version | None:
@@ -77,16 +92,16 @@ def _parsed(text: str) -> Version | None:
 
 def _is_nightly(text: str) -> bool:
     parsed = _parsed(text)
-    return text.lower() == "nightly" or bool(typed_date(text) or (parsed and parsed.is_devrelease))
+    return text.lower() == "nightly" or bool(_typed_date(text) or (parsed and parsed.is_devrelease))
 
 
 def _matching(text: str, releases: Listing, nightlies: Listing) -> Sequence[Version]:
-    """All that one word stands for: a minor has several patches."""
+    """Return all the versions that one word stands for, as a minor does for its patches."""
     if text.lower() == "latest":
         return _some(releases(), "release")[-1:]
     if text.lower() == "nightly":
         return _some(nightlies(), "nightly")[-1:]
-    if day := typed_date(text):
+    if day := _typed_date(text):
         return _dated(day, day, nightlies())
     asked = _parsed(text)
     if asked is None:
@@ -106,10 +121,10 @@ def _matching(text: str, releases: Listing, nightlies: Listing) -> Sequence[Vers
 
 
 def _range(spec: str, releases: Listing, nightlies: Listing) -> Sequence[Version]:
-    """Both ends count, with all their patches, and either may be left out."""
+    """Return the versions in a range. Both ends count, and either may be left out."""
     start, end = (text.strip() for text in spec.split("..", 1))
     reversed_range = BadInput(f"The range {spec} is reversed. Write it as {end}..{start}.")
-    days = typed_date(start), typed_date("" if end.lower() == "nightly" else end)
+    days = _typed_date(start), _typed_date("" if end.lower() == "nightly" else end)
     if any(days):
         if (start and not days[0]) or (end.lower() not in ("", "nightly") and not days[1]):
             raise BadInput(f"The range {spec} mixes a date with a version. Use two of one kind.")

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line. Each command has a file of its own name."""

@@ -1,17 +1,33 @@
-"""`gradwatch coverage`."""
+"""The command `gradwatch coverage`."""
 
+import re
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
-from matrix.builds import cache, specs
-from matrix.builds.derivatives import differentiable_functions, without_a_case
-from matrix.builds.environments import Environments, installed
-from matrix.builds.index import Index
+from matrix.builds import specs
+from matrix.builds.interpreter import Interpreter
 from matrix.cli import options
-from matrix.cli.terminal import Terminal
-from matrix.history.built_in import built_in_cases
-from matrix.writing import formats
+from matrix.errors import Unavailable
+from matrix.history.suite import built_in_cases
+from matrix.measure.lab import Lab
+from matrix.render import data
+from matrix.render.terminal import say
+from suites.benchmarks.case import Case
+
+_INTERNAL = re.compile(r"^_|_$|backward|cudnn|miopen|mkldnn|mps_|nnpack|thnn|slow_conv|_copy$")
+# What the file adds to a public name: special_i1e, native_layer_norm, max_pool2d_with_indices.
+_AFFIX = re.compile(r"^(special|linalg|fft|native)_|_(forward|with_indices|ex)$")
+_PUBLIC_NAMES = {
+    "constant_pad_nd": "pad",
+    "convolution": "conv2d",
+    "grid_sampler_2d": "grid_sample",
+    "inv": "inverse",
+    "log_sigmoid": "logsigmoid",
+    "rrelu_with_noise": "rrelu",
+    "upsample_linear1d": "interpolate",
+}
 
 
 def coverage(
@@ -25,19 +41,29 @@ def coverage(
 
     Example: gradwatch coverage 2.16
     """
-    terminal, source = Terminal(), Index(index)
-    chosen = specs.only(
-        build,
-        specs.resolve(
-            build, lambda: list(source.releases), installed(), lambda: list(source.nightlies)
-        ),
-    )
-    environments = Environments(source, cache_limit * cache.GB, terminal.say)
-    with environments.open(chosen, cuda=False) as interpreter:
-        functions = differentiable_functions(interpreter)
-    lacking = without_a_case(functions, built_in_cases())
-    print(formats.as_json(lacking) if as_json else "\n".join(lacking))
-    terminal.say(
+    lab = Lab.set_up(results, index, cache_limit, ["cpu"], options.DEFAULT_TIMEOUT)
+    chosen = specs.only(build, lab.resolve(build))
+    with lab.open(chosen) as interpreter:
+        functions = _differentiable_functions(interpreter)
+    lacking = _without_a_case(functions, built_in_cases())
+    print(data.as_json(lacking) if as_json else "\n".join(lacking))
+    say(
         f"torch {chosen}: {len(lacking)} of the {len(functions)} public functions in "
         "derivatives.yaml have no case."
     )
+
+
+def _differentiable_functions(interpreter: Interpreter) -> list[str]:
+    """Return a build's functions, without the private, in-place, backward and backend ones."""
+    path = interpreter.site_packages / "torchgen/packaged/autograd/derivatives.yaml"
+    if not path.is_file():
+        raise Unavailable(f"torch {interpreter} ships no derivatives.yaml. Name a newer build.")
+    names = re.findall(r"^- name: (\w+)", path.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    return sorted({name for name in names if not _INTERNAL.search(name)})
+
+
+def _without_a_case(functions: Iterable[str], cases: Iterable[Case]) -> list[str]:
+    """Return the functions that no case is filed under. Helping in another's case isn't enough."""
+    ops = {case.op for case in cases}
+    public = {name: _AFFIX.sub("", name) for name in functions}
+    return [name for name, short in public.items() if _PUBLIC_NAMES.get(short, short) not in ops]

@@ -1,4 +1,4 @@
-"""The `gradwatch` command."""
+"""The `gradwatch` command, which finds the subcommand and turns errors into exit statuses."""
 
 import gc
 import importlib
@@ -9,31 +9,19 @@ import sys
 
 import typer
 
-from matrix.cli.terminal import Terminal
 from matrix.errors import BadInput, Unavailable
+from matrix.render.terminal import LogHandler, say
 
-# Each command's module. Importing them all would take longer than `diff` does.
-_COMMANDS = {
-    "run": "measuring",
-    "time": "measuring",
-    "changes": "reading",
-    "diff": "reading",
-    "history": "tracing",
-    "bisect": "bisecting",
-    "app": "showing",
-    "nightly": "nightly",
-    "nights": "nightly",
-    "export": "exporting",
-    "pack": "offline",
-    "import": "offline",
-    "coverage": "coverage",
-    "asv": "showing",
-    "publish": "publishing",
-}
+# Only the command that is asked for is imported. All of them would take longer than `diff` does.
+_COMMANDS = (
+    *("run", "time", "changes", "diff", "history", "bisect", "app", "nightly", "nights"),
+    *("export", "pack", "import", "coverage", "asv", "publish"),
+)
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
 def application(asked: str | None = None) -> typer.Typer:
+    """Return the Typer application, with only the command that is asked for if it is known."""
     gradwatch = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -49,10 +37,11 @@ def application(asked: str | None = None) -> typer.Typer:
         """
 
     for name in [asked] if asked in _COMMANDS else _COMMANDS:
-        module = importlib.import_module(f"matrix.cli.{_COMMANDS[name]}")
+        identifier = "import_" if name == "import" else name
+        module = importlib.import_module(f"matrix.cli.{identifier}")
         settings = _PASS_THROUGH if name == "asv" else None
         add = gradwatch.command(name, hidden=name == "publish", context_settings=settings)
-        add(getattr(module, "import_" if name == "import" else name))
+        add(getattr(module, identifier))
     return gradwatch
 
 
@@ -60,8 +49,7 @@ def main() -> None:
     gc.set_threshold(200_000)  # a suite is a million small objects, and none of them garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    terminal = Terminal()
-    logging.basicConfig(level=logging.INFO, handlers=[terminal])
+    logging.basicConfig(level=logging.INFO, handlers=[LogHandler()])
     for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that children end too
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
@@ -69,10 +57,10 @@ def main() -> None:
     except KeyboardInterrupt:  # before Typer has taken over
         sys.exit(130)
     except BadInput as error:
-        terminal.say(str(error))
+        say(str(error))
         sys.exit(2)
     except (Unavailable, OSError) as error:
-        terminal.say(str(error))
+        say(str(error))
         sys.exit(3)
     finally:
         gc.freeze()  # or the interpreter would search all of pandas for garbage as it ends

@@ -1,23 +1,18 @@
-"""`gradwatch nightly` and `gradwatch nights`."""
+"""The command `gradwatch nightly`."""
 
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
 from matrix.cli import options
-from matrix.cli.sites import devices_for, raise_for, site_at, suite_for
-from matrix.cli.terminal import Terminal
-from matrix.errors import Unavailable
-from matrix.folders import atomic
-from matrix.measuring.hardware import NO_GPU, this_machine
-from matrix.measuring.job import Job
-from matrix.nightly import nights as stored_nights
-from matrix.nightly.due import due
-from matrix.nightly.job import work
-from matrix.quiet import alone_in
-from matrix.store.store import Store
-from matrix.writing import formats, summary
+from matrix.errors import raise_for
+from matrix.folders import atomic, locked
+from matrix.measure.lab import Lab, Suite
+from matrix.measure.measurer import Measurer
+from matrix.nightly import nights
+from matrix.nightly.tonight import due, work
+from matrix.render import data
+from matrix.render.terminal import say
 
 
 def nightly(
@@ -47,53 +42,24 @@ def nightly(
 
     Example: gradwatch nightly --budget 30 --results nightly-data
     """
-    cases, timed = suite_for(None, [], op)
-    hardware, store = this_machine(), Store.at(results)
-    devices, cuda_required = devices_for(device, hardware)
-    if cuda_required and not hardware.gpu:
-        raise Unavailable(f"cuda wasn't run. {NO_GPU}")
-    site = site_at(results, index, cache_limit, hardware, [], "cuda" in devices, timeout)
-    job = Job(site, cases, timed if timing else [], devices, cuda_required)
+    suite = Suite.read(None).of_operators(op)
+    lab = Lab.set_up(results, index, cache_limit, device, timeout)
+    lab.check_for_gpu()
+    measurer = Measurer(lab, suite if timing else suite.untimed())
     if plan:
-        found = due(site.environments.index, job.lacks)
-        print(formats.as_json(list(map(str, found.builds))))
+        found = due(lab.index, measurer.lacks)
+        print(data.as_json(list(map(str, found.builds))))
         raise_for(found.failures)
         return
 
-    with alone_in(store.folder / "nightly/.lock", "Waiting for another nightly run to end."):
-        night = work(job, store, budget * 60)
-    texts = {"md": summary.as_markdown(night), "json": formats.as_json(summary.as_row(night))}
-    stem = store.folder / f"nightly/{night.date:%Y-%m-%d-%H%M%S-%f}"
+    folder = lab.store.folder / "nightly"
+    with locked(folder / ".lock", "Waiting for another nightly run to end."):
+        night = work(measurer, budget * 60)
+    texts = {"md": nights.as_markdown(night), "json": data.as_json(nights.as_row(night))}
+    stem = folder / f"{night.date:%Y-%m-%d-%H%M%S-%f}"
     for suffix, text in texts.items():
         with atomic(stem.with_suffix(f".{suffix}")) as draft:
             draft.write_text(text, encoding="utf-8")
-    print(formats.as_json(summary.as_row(night)["findings"]) if as_json else texts["md"])
-    site.reporter.say(f"The summary is in {stem}.md and .json")
+    print(data.as_json(nights.as_row(night)["findings"]) if as_json else texts["md"])
+    say(f"The summary is in {stem}.md and .json")
     raise_for([failure.splitlines()[0] for failure in night.failures])
-
-
-def nights(
-    last: Annotated[int, typer.Option(metavar="N", min=1, help="How many nights.")] = 7,
-    news: Annotated[
-        bool,
-        typer.Option("--news", help="Only findings and recoveries; without any, print nothing."),
-    ] = False,
-    as_json: options.Json = False,
-    results: options.Results = None,
-) -> None:
-    """Show the latest nights' summaries, newest first, and warn if the job is overdue.
-
-    Example: gradwatch nights --last 1 --results nightly-data
-    """
-    every, say = stored_nights.read(Store.at(results)), Terminal().say
-    shown = every[-last:][::-1]
-    if as_json:
-        print(formats.as_json(list(map(summary.as_row, shown))))
-    elif news:
-        print(summary.announcement([each for night in shown for each in night.findings]), end="")
-    else:
-        print("\n".join(map(summary.as_markdown, shown)), end="")
-    for warning in stored_nights.staleness(every, None, datetime.now(UTC)):
-        say(warning)
-    if not every:
-        say("No night is stored. `gradwatch nightly` runs one.")

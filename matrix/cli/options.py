@@ -1,15 +1,18 @@
 """The options that several commands share."""
 
-import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from matrix import operators
 from matrix.builds.specs import FORMS
-from matrix.errors import BadInput
+from matrix.history.history import History
+from matrix.history.suite import built_in_cases
+
+NOTHING_MEASURED = "Nothing has been measured yet. Start with `gradwatch run 1.6.0 1.7.0 --op std`."
 
 Results = Annotated[
     Path | None,
@@ -73,12 +76,11 @@ Devices = Annotated[
 ]
 
 
-def operators(given: Sequence[str] | None, known: Collection[str], what: str = "case") -> list[str]:
-    """`torch.std` and `F.normalize` mean `std` and `normalize`."""
-    names = [name if name in known else name.rpartition(".")[2] for name in given or ()]
-    for name in names:
-        if name not in known:
-            nearest = difflib.get_close_matches(name, known)
-            hint = f" Nearest: {', '.join(nearest)}." if nearest else ""
-            raise BadInput(f"No {what} has the operator {name!r}.{hint}")
-    return names
+def stored_operators(history: History, names: Sequence[str] | None) -> list[str] | None:
+    """Return the operators that `--op` names, or None. One with a built-in case is always known."""
+    if not names:
+        return None
+    known = set(history.operators)
+    if not all(operators.resolve(name, known) for name in names):
+        known |= {case.op for case in built_in_cases()}
+    return operators.resolve_all(names, known)

@@ -1,6 +1,11 @@
-"""Where measured builds disagree, and the findings that those changes make up."""
+"""Where two builds differ on one target, and where two targets disagree on one build.
 
-from collections.abc import Iterable, Iterator
+A table of changes has one row for each case and pair of builds. A finding is all the changes of one
+operator between two builds. Its rows lie together, led by the one whose sentence stands for it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,74 +13,243 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from matrix.history import wording
-from matrix.history.order import SERIES
-from matrix.history.record import NOT_RUN, Judged, Record, Subject
+from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
+from matrix.model import (
+    KINDS,
+    RIGHT,
+    TARGET,
+    Kind,
+    MeasuredBuild,
+    Result,
+    Status,
+    TrackedCase,
+    Verdict,
+    version_of,
+)
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import differ
+from suites.benchmarks.judge import Expectation, differ
 
-KINDS = ("broke", "fixed", "changed", "removed", "added")  # the most pressing first
-STEP = [*SERIES, "before", "after"]
-FINDING = [*STEP, "op"]
-# Positions in the record, which mean nothing outside it.
-POSITIONS = ["case_at", "before_at", "after_at"]
-_OF_RESULTS = [
-    *("case", "op", "dtype", "kind", "sentence", "verdict_before", "verdict_after", "expr"),
-    *("revision", "founding", "own", "prominence"),
+STEP = [*TARGET, "before", "after"]
+DEVICES_DIFFER = "device-dependent"
+# The columns that a change has in JSON, before those of its thread.
+PUBLIC = [
+    *("case", "op", "dtype", *TARGET, "kind", "before", "after", "adjacent", "sentence"),
+    *("verdict_before", "verdict_after", "expr", "revision", "founding", "own", "finding"),
 ]
+_IDS = ["case_id", "before_id", "after_id"]
+_FINDING = ["before_id", "after_id", "op", "own"]
+_DIFFERENCES = {"key": "int64", "kind": "str", "sentence": "str", "prominence": "str"}
 
-Pairs = NDArray[np.intp]  # rows of: a case, the build before, the build after
-
-
-def between_neighbours(
-    record: Record, tracks: Iterable[Iterable[int]] | None = None
-) -> pd.DataFrame:
-    """Along the given runs of builds, or else along each series."""
-    series = (builds.index for _, builds in record.builds.groupby(SERIES))
-    return _changes_at(record, _neighbours(record, series if tracks is None else tracks))
+Pairs = NDArray[np.intp]  # each row has the ids of a case, the build before and the build after
 
 
-def between(record: Record, asked: Iterable[tuple[int, int, NDArray[Any]]]) -> pd.DataFrame:
-    """For each pair of builds, the changes in the cases that are given with it."""
-    is_stable = record.where(record.results["status"] != "unstable")
+@dataclass(frozen=True)
+class Comparison:
+    """Two builds, and the cases in which they are to be compared."""
 
-    def pairs(first: int, second: int, cases: NDArray[Any]) -> Pairs:
-        before, after = record.grid[first, cases], record.grid[second, cases]
-        moved = is_stable[before] & is_stable[after] & (before != after)
-        return _pairs(cases[moved], first, second)
-
-    return _changes_at(record, (pairs(*each) for each in asked))
+    first: MeasuredBuild
+    second: MeasuredBuild
+    cases: Ids
 
 
-def _changes_at(record: Record, candidates: Iterable[Pairs]) -> pd.DataFrame:
-    """Each finding's changes lie together, led by the one whose sentence stands for them all."""
-    pairs = pd.DataFrame(np.concatenate([_pairs([], 0, 0), *candidates]), columns=POSITIONS)
-    for side in ("before", "after"):
-        pairs[f"result_{side}"] = record.grid[pairs[f"{side}_at"], pairs["case_at"]]
-    results = ["case_at", "result_before", "result_after"]
-    changes = pairs.merge(_differences(record, pairs[results].drop_duplicates()), on=results)
-    first, second = (
-        record.builds.take(changes[f"{side}_at"].to_numpy()).reset_index()
-        for side in ("before", "after")
-    )
-    changes = changes.assign(
-        **{name: second[name] for name in SERIES},
-        before=first["label"],
-        after=second["label"],
-        adjacent=second["previous"] == first["version"],
-    ).sort_values(["prominence", "case", "dtype"])
-    grouped = changes.groupby(FINDING, sort=False)
-    changes = changes.assign(finding=grouped["sentence"].transform("first"), lead=grouped.ngroup())
-    changes = changes.sort_values([*SERIES, "after_at", "before_at", "lead"], kind="stable")
-    leading = ["case", "op", "dtype", *SERIES, "kind", "before", "after", "adjacent"]
-    rest = [name for name in (*_OF_RESULTS[:-1], "finding", *POSITIONS) if name not in leading]
-    return changes[[*leading, *rest]].reset_index(drop=True)
+class Comparer:
+    """Finds changes in a record. It looks at each pair of results once, and remembers it."""
+
+    def __init__(self, record: Record, differences: pd.DataFrame | None = None) -> None:
+        self.record = record
+        if differences is None:
+            differences = pd.DataFrame(columns=list(_DIFFERENCES)).astype(_DIFFERENCES)
+        # One row for each pair of results that was looked at. Without a kind, they don't differ.
+        self.differences = differences
+
+    def forget(self, results: Sequence[int]) -> None:
+        """Drop what is remembered of some results, whose verdicts have changed."""
+        if results:
+            keys = self.differences["key"].to_numpy()
+            is_stale = np.isin(keys >> 32, results) | np.isin(keys & 0xFFFFFFFF, results)
+            self.differences = self.differences[~is_stale].reset_index(drop=True)
+
+    def between_neighbours(self) -> pd.DataFrame:
+        """Return the changes along every series, each with the name of its `series`."""
+        every = self.record.series
+        changes = self.along([series.builds for series in every])
+        names = pd.array([series.name for series in every], "str")
+        changes = changes.assign(series=names.take(changes["track"].to_numpy()))
+        return self.with_repeats_marked(changes)
+
+    def along(self, tracks: Iterable[Sequence[MeasuredBuild]]) -> pd.DataFrame:
+        """Return the changes between neighbours in runs of builds. `track` says in which run."""
+        return self._changes([np.concatenate(list(self._neighbours(track))) for track in tracks])
+
+    def between(self, comparisons: Iterable[Comparison]) -> pd.DataFrame:
+        """Return the changes in each comparison. `track` says in which."""
+        return self._changes([self._moved(comparison) for comparison in comparisons])
+
+    def differ(self, first: Cells, second: Cells) -> Mask:
+        """Say which results differ by more than rounding from those beside them."""
+        found: Mask = first != second
+        found[found] = self._described(first[found], second[found])["kind"].notna().to_numpy()
+        return found
+
+    def with_repeats_marked(self, changes: pd.DataFrame) -> pd.DataFrame:
+        """Mark as `repeats` each change that another track shows as narrowly, or more so.
+
+        The changes that it repeats name its hardware in `also_on`. A published change repeats
+        nothing. A repeat that says the very same, down to the hardware, is dropped.
+        """
+        changes = changes.assign(repeats=False, also_on=pd.Series("", changes.index, "str"))
+        told_by = self._repeats(changes)
+        if told_by.empty:
+            return changes
+        changes.loc[told_by["row"], "repeats"] = True
+        elsewhere = told_by[told_by["hardware"] != told_by["hardware_other"]]
+        for hardware, rows in elsewhere.groupby("hardware"):
+            seen = changes["also_on"][rows["row_other"].unique()]
+            changes.loc[seen.index, "also_on"] = (seen + f"; {hardware}").str.removeprefix("; ")
+        is_twin = changes["repeats"] & changes.duplicated(["revision", *STEP], keep=False)
+        return changes[~is_twin].reset_index(drop=True)
+
+    def _repeats(self, changes: pd.DataFrame) -> pd.DataFrame:
+        """Return each repeat's `row`, beside the `row_other` of each change that it repeats."""
+        if changes["track"].nunique() < 2:
+            return changes[:0]
+        record, ranks = self.record, version_ranks(self.record)
+        is_published = record.builds["published"].to_numpy()
+        before, after = changes["before_id"].to_numpy(), changes["after_id"].to_numpy()
+        rows = changes[["case_id", *TARGET, "track"]].assign(
+            row=changes.index,
+            start=ranks[before],
+            end=ranks[after],
+            was=record.cells_at(before, changes["case_id"].to_numpy()),
+            became=record.cells_at(after, changes["case_id"].to_numpy()),
+        )
+        own = rows[~(is_published[before] & is_published[after])]
+        both = own.merge(rows, on=["case_id", "device"], suffixes=("", "_other"))
+        is_inside = (both["start"] <= both["start_other"]) & (both["end_other"] <= both["end"])
+        is_as_wide = (both["start"] == both["start_other"]) & (both["end"] == both["end_other"])
+        goes_first = is_as_wide & (both["track"] < both["track_other"])
+        both = both[is_inside & ~goes_first & (both["track"] != both["track_other"])]
+        # The other track must lead from the same result to the same, in however many steps.
+        steps = both.sort_values("end_other").groupby(["row", "track_other"])
+        first = steps["was_other"].transform("first").reindex(both.index).to_numpy()
+        last = steps["became_other"].transform("last").reindex(both.index).to_numpy()
+        departs = self.differ(first, both["was"].to_numpy())
+        departs |= self.differ(last, both["became"].to_numpy())
+        return both[~departs]
+
+    def disagreeing(self, cpu: MeasuredBuild, cuda: MeasuredBuild) -> Mask:
+        """Say in which cases two targets disagree. What one of them lacks is no disagreement."""
+        first, second = self.record.row(cpu), self.record.row(cuda)
+        found = self.record.tells[first] & self.record.tells[second]
+        found[found] = self.differ(first[found], second[found])
+        return found
+
+    def disagreements(self, comparisons: Iterable[Comparison]) -> pd.DataFrame:
+        """Return the disagreements in comparisons of the CPU with CUDA, told in that direction."""
+        found = self.between(comparisons)
+        found = found[~found["kind"].isin([Kind.ADDED, Kind.REMOVED])]
+        names = {"verdict_before": "verdict_cpu", "verdict_after": "verdict_cuda"}
+        found = found.rename(columns=names).assign(
+            version=found["after"], before=found["after"], kind=DEVICES_DIFFER
+        )
+        kept = ["case", "op", "dtype", "version", "hardware", "sentence", "revision", "expr"]
+        kept += [*names.values(), "kind", "device", "before", "after", "own", "case_id"]
+        return found[kept].reset_index(drop=True)
+
+    def new_disagreements(self) -> pd.DataFrame:
+        """Return each disagreement where it begins, and not again in every build that has it."""
+        record, beginnings = self.record, []
+        lasting: dict[str, Mask] = {}  # by GPU
+        for cpu, cuda in device_pairs(record.measured):
+            earlier = lasting.get(cuda.target.hardware, np.zeros(len(record.cases), bool))
+            now = self.disagreeing(cpu, cuda)
+            is_compared = record.tells[record.row(cpu)] & record.tells[record.row(cuda)]
+            lasting[cuda.target.hardware] = now | (earlier & ~is_compared)
+            beginnings.append(Comparison(cpu, cuda, np.flatnonzero(now & ~earlier)))
+        return self.disagreements(beginnings)
+
+    def _neighbours(self, track: Sequence[MeasuredBuild]) -> Iterator[Pairs]:
+        """Pair each result with that of the last build before it that ran the case steadily."""
+        record = self.record
+        yield _pairs([], 0, 0)
+        last_build, last = np.full((2, len(record.cases)), NOT_RUN, np.int32)
+        for build in track:
+            results = record.row(build)
+            is_steady = record.is_steady[results]
+            moved = np.flatnonzero(is_steady & (last != NOT_RUN) & (last != results))
+            yield _pairs(moved, last_build[moved], build.id)
+            np.copyto(last_build, build.id, where=is_steady)
+            np.copyto(last, results, where=is_steady)
+
+    def _moved(self, comparison: Comparison) -> Pairs:
+        record, cases = self.record, np.asarray(comparison.cases, np.intp)
+        before, after = record.cells([comparison.first, comparison.second], cases)
+        moved = record.is_steady[before] & record.is_steady[after] & (before != after)
+        return _pairs(cases[moved], comparison.first.id, comparison.second.id)
+
+    def _changes(self, tracks: Sequence[Pairs]) -> pd.DataFrame:
+        """Return the table of those pairs whose results differ by more than rounding."""
+        record = self.record
+        pairs = pd.DataFrame(np.concatenate([_pairs([], 0, 0), *tracks]), columns=_IDS)
+        pairs["track"] = np.repeat(np.arange(len(tracks)), [len(track) for track in tracks] or 0)
+        pairs = pairs.drop_duplicates(_IDS, ignore_index=True)
+        for side in ("before", "after"):
+            ids = pairs[f"{side}_id"].to_numpy(), pairs["case_id"].to_numpy()
+            pairs[f"{side}_result"] = record.cells_at(*ids)
+        described = self._described(*pairs[["before_result", "after_result"]].to_numpy().T)
+        changes = pairs.join(described.drop(columns="key")).dropna(subset="kind", ignore_index=True)
+
+        def looked_up(table: pd.DataFrame, ids: str) -> pd.DataFrame:
+            return table.take(changes[ids].to_numpy()).reset_index(drop=True)
+
+        of_case = ["name", "op", "dtype", "expr", "revision", "founding", "own"]
+        cases = looked_up(record.cases[of_case], "case_id").rename(columns={"name": "case"})
+        places = {build.id: (build.label, at) for at, build in enumerate(record.measured)}
+        labels = pd.DataFrame(places.values(), list(places), ["label", "place"])
+        builds = record.builds.join(labels.astype({"label": "str"}))
+        first, second = looked_up(builds, "before_id"), looked_up(builds, "after_id")
+        verdicts = record.results[["verdict"]]
+        changes = changes.join([cases, second[TARGET]]).assign(
+            before=first["label"],
+            after=second["label"],
+            adjacent=second["previous"] == first["version"],
+            verdict_before=looked_up(verdicts, "before_result")["verdict"],
+            verdict_after=looked_up(verdicts, "after_result")["verdict"],
+            before_place=first["place"],
+            after_place=second["place"],
+        )
+        changes = changes.sort_values(["prominence", "case", "dtype"])
+        grouped = changes.groupby(_FINDING, sort=False)
+        changes = changes.assign(finding=grouped["sentence"].transform("first"))
+        order = [*TARGET, "after_place", "before_place", "lead"]
+        changes = changes.assign(lead=grouped.ngroup()).sort_values(order, kind="stable")
+        return changes[[*PUBLIC, *_IDS, "track"]].reset_index(drop=True)
+
+    def _described(self, before: NDArray[Any], after: NDArray[Any]) -> pd.DataFrame:
+        """Return the row of `differences` for each result and the one beside it."""
+        keys = before.astype(np.int64) << 32 | after
+        known = self.differences  # another visitor's thread may replace it meanwhile
+        new = np.unique(keys[pd.Index(known["key"]).get_indexer(pd.Index(keys)) < 0])
+        if len(new):
+            firsts, seconds = (new >> 32).tolist(), (new & 0xFFFFFFFF).tolist()
+            results = self.record.decoded([*firsts, *seconds])
+            cases = self.record.results["case"].take(firsts).tolist()
+            tracked = {each.id: each for each in self.record.tracked(list(set(cases)))}
+            rows = [
+                (key, *_difference(tracked[case], results[first], results[second]))
+                for key, case, first, second in zip(new, cases, firsts, seconds, strict=True)
+            ]
+            found = pd.DataFrame(rows, columns=list(_DIFFERENCES)).astype(_DIFFERENCES)
+            known = self.differences = pd.concat([known, found], ignore_index=True)
+        return known.take(pd.Index(known["key"]).get_indexer(pd.Index(keys))).reset_index(drop=True)
 
 
 def findings(changes: pd.DataFrame) -> pd.DataFrame:
-    """One row for each operator and release: its leading change, and a count of each kind."""
-    grouped = changes.groupby(FINDING, sort=False)
+    """Return each finding once: its leading change, with a count of each kind in `cases`."""
+    told = changes[~changes["repeats"]]
+    grouped = told.groupby(_FINDING, sort=False)
     counts = np.zeros((grouped.ngroups, len(KINDS)), int)
-    np.add.at(counts, (grouped.ngroup(), pd.Index(KINDS).get_indexer(pd.Index(changes["kind"]))), 1)
+    np.add.at(counts, (grouped.ngroup(), urgency(told)), 1)
     tallies = [
         ", ".join(f"{count} {each}" for each, count in zip(KINDS, row, strict=True) if count)
         for row in counts.tolist()
@@ -83,73 +257,72 @@ def findings(changes: pd.DataFrame) -> pd.DataFrame:
     return grouped.head(1).assign(cases=pd.array(tallies, "str"))
 
 
-def kind(before: Judged, after: Judged) -> str:
-    if before.outcome.status == "unsupported":
-        return "added"
-    if after.outcome.status == "unsupported":
-        return "removed"
-    if before.verdict == "wrong" and after.verdict in ("ok", "off-rule"):
-        return "fixed"
-    return "broke" if after.verdict == "wrong" and before.verdict != "wrong" else "changed"
+def urgency(changes: pd.DataFrame) -> "pd.Series[int]":
+    """Return a number for each change that is least for the most pressing kind."""
+    return pd.Series(pd.Index(KINDS).get_indexer(pd.Index(changes["kind"])), changes.index)
 
 
-def _neighbours(record: Record, tracks: Iterable[Iterable[int]]) -> Iterator[Pairs]:
-    """A case's neighbour is the last build that ran it and agreed with itself."""
-    is_stable = record.where(record.results["status"] != "unstable")
-    cases = np.arange(len(record.cases))
-    for track in tracks:
-        last_build, last = np.full((2, len(cases)), NOT_RUN)
-        for build in track:
-            results = record.grid[build]
-            ran = is_stable[results]
-            moved = ran & (last != NOT_RUN) & (last != results)
-            yield _pairs(cases[moved], last_build[moved], build)
-            last_build[ran], last[ran] = build, results[ran]
+def period(label: str) -> str:
+    """Return the release of a build, or for a nightly a name for all those before one release."""
+    version = version_of(label)
+    return f"{version.base_version}.dev" if version.is_devrelease else str(version)
+
+
+def kind_of(case: Case, expected: Expectation | None, before: Result, after: Result) -> Kind | None:
+    """Return the kind of change from one result to another, or None if only rounding differs."""
+    if not differ(before.outcome, after.outcome, expected, case.dtype):
+        return None
+    if before.status == Status.UNSUPPORTED:
+        return Kind.ADDED
+    if after.status == Status.UNSUPPORTED:
+        # If one error takes the place of another, nothing that worked is gone.
+        return None if before.status == Status.RAISED else Kind.REMOVED
+    if before.verdict == Verdict.WRONG and after.verdict in RIGHT:
+        return Kind.FIXED
+    if after.verdict == Verdict.WRONG and before.verdict != Verdict.WRONG:
+        return Kind.BROKE
+    return Kind.CHANGED
+
+
+def device_pairs(builds: Sequence[MeasuredBuild]) -> list[tuple[MeasuredBuild, MeasuredBuild]]:
+    """Return each CUDA build beside each CPU build from the same source code, oldest first."""
+    on_cpu: dict[tuple[str, str], list[MeasuredBuild]] = {}
+    for build in builds:
+        if build.target.device == "cpu":
+            on_cpu.setdefault(build.identity.source_code, []).append(build)
+    on_cuda = [build for build in builds if build.target.device == "cuda"]
+    return [(cpu, cuda) for cuda in on_cuda for cpu in on_cpu.get(cuda.identity.source_code, ())]
+
+
+def version_ranks(record: Record) -> NDArray[np.intp]:
+    """Return, by a build's id, the place of its version among all the versions."""
+    versions = dict.fromkeys(build.identity.version for build in record.measured)
+    return np.asarray(pd.Index(list(versions)).get_indexer(pd.Index(record.builds["version"])))
 
 
 def _pairs(cases: Any, before: Any, after: Any) -> Pairs:
     return np.column_stack(np.broadcast_arrays(cases, before, after)).astype(np.intp)
 
 
-def _differences(record: Record, pairs: pd.DataFrame) -> pd.DataFrame:
-    """The pairs of results that differ by more than rounding, described."""
-    cases, firsts, seconds = (pairs[name].tolist() for name in pairs.columns)
-    distinct_cases, distinct_results = list(set(cases)), list({*firsts, *seconds})
-    subjects = dict(zip(distinct_cases, record.subjects(distinct_cases), strict=True))
-    judged = dict(zip(distinct_results, record.judged(distinct_results), strict=True))
-    found = [
-        (case, first, second, *described)
-        for case, first, second in zip(cases, firsts, seconds, strict=True)
-        if (described := _described(subjects[case], judged[first], judged[second]))
-    ]
-    types = dict.fromkeys(_OF_RESULTS, "str") | dict.fromkeys(pairs.columns, "int64")
-    frame = pd.DataFrame(found, columns=[*pairs.columns, *_OF_RESULTS])
-    return frame.astype(types | {"founding": "bool", "own": "bool"})
+def _difference(tracked: TrackedCase, before: Result, after: Result) -> tuple[str | None, ...]:
+    """Return a change's kind, sentence and prominence, or three times None."""
+    kind = kind_of(tracked.case, tracked.expected, before, after)
+    if kind is None:
+        return None, None, None
+    sentence = wording.sentence(tracked.case, tracked.expected, before.outcome, after.outcome)
+    return kind.value, sentence, _prominence(tracked.case, kind)
 
 
-def _described(subject: Subject, before: Judged, after: Judged) -> tuple[Any, ...] | None:
-    case, expected = subject
-    if not differ(before.outcome, after.outcome, expected, case.dtype):
-        return None
-    if (before.outcome.status, after.outcome.status) == ("raised", "unsupported"):
-        return None  # one error in place of another: nothing that worked is gone
-    its_kind = kind(before, after)
-    return (
-        *(case.name, case.op, case.dtype, its_kind),
-        wording.sentence(case, expected, before.outcome, after.outcome),
-        *(before.verdict, after.verdict, case.expr, case.revision),
-        *(case.founding, case.own),
-        _prominence(case, its_kind),
-    )
+def _prominence(case: Case, kind: Kind) -> str:
+    """Return a text that sorts first for the change that should lead its finding.
 
-
-def _prominence(case: Case, its_kind: str) -> str:
-    """The least leads: what people asked about, then what broke, then the plainest case."""
+    That is what people have asked about, then what broke, and then the plainest case.
+    """
     qualities = (
-        case.founding and its_kind in ("broke", "fixed"),
-        its_kind == "broke",
-        bool(case.title) and its_kind in ("fixed", "changed"),
-        *(its_kind == each for each in KINDS),
+        case.founding and kind in (Kind.BROKE, Kind.FIXED),
+        kind == Kind.BROKE,
+        bool(case.title) and kind in (Kind.FIXED, Kind.CHANGED),
+        *(kind == each for each in Kind),
         case.order == 1 and case.mode == "backward",
         case.dtype == "float32",
     )

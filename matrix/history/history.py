@@ -1,113 +1,305 @@
-"""Everything that follows from one store, derived once and cached."""
+"""The one door to everything that follows from a store."""
 
-import functools
-import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from packaging.version import Version
 
-from matrix.history import derived
-from matrix.history.changes import between_neighbours
-from matrix.history.devices import disagreements
-from matrix.history.moves import grid_from, moves_in
-from matrix.history.record import Record
-from matrix.history.speed import all_ratios, confirmed, median_times
-from matrix.quiet import busy
-from matrix.store.schema import RESULTS
-from matrix.store.store import Store
-from suites import catalog
+from matrix.history import snapshots, speed, threads, timelines
+from matrix.history.changes import (
+    Comparer,
+    Comparison,
+    device_pairs,
+    findings,
+    period,
+    version_ranks,
+)
+from matrix.history.diff import Diff, compare
+from matrix.history.record import NOT_RUN, Ids, Mask, Record, measured_builds
+from matrix.history.search import Hits, search
+from matrix.history.snapshots import Derived, Snapshot
+from matrix.history.speed_chains import speed_between
+from matrix.history.timelines import LastingFault, Timeline
+from matrix.model import BuildId, MeasuredBuild, Result, Series, Thread, TrackedCase
+from matrix.store.store import SAME_MEASUREMENT, Store
+from suites.benchmarks.case import Case
 
-_RECORD = ("cases", "builds", "results", "moves")
-_DERIVING = ("history/*.py", "store/*.py", "timing/estimate.py")  # under matrix/
-_WORTH_A_WORD = 1_000_000  # bytes of observations
+_WORTH_A_WORD = 300_000  # bytes of new observations, which is about one whole build
 
 
-def fingerprint(store: Store) -> str:
-    """Changes whenever the history would. Files never change, so their names and sizes suffice."""
-    files = [(path.name, path.stat().st_size) for table in RESULTS for path in store.files(table)]
-    return hashlib.sha256(f"{files} {catalog.digest()} {_code()}".encode()).hexdigest()[:16]
+@dataclass(frozen=True)
+class Agreement:
+    """How far one build agrees with itself on the CPU and on CUDA."""
 
-
-@functools.cache
-def _code() -> str:
-    sources = [path for each in _DERIVING for path in sorted(Path(__file__).parents[1].glob(each))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    compared: set[str]  # the revisions that both could run
+    alone: int  # the cases that can't be compared, and so neither agree nor differ
+    apart: pd.DataFrame  # the disagreements
 
 
 class History:
-    """Each table is read, or worked out, when it is first needed."""
+    """The verdicts, changes and speeds of a store, as it was when this was made.
+
+    Each part is read from a snapshot, or worked out, when it is first needed. Cases are known by
+    the ids that index `cases`, which mean nothing to another History.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store.frozen()
-        self.key = fingerprint(self.store)
-        self.tables: dict[str, pd.DataFrame] = {}  # those used so far, by their names in the cache
-
-    @cached_property
-    def record(self) -> Record:
-        cases, builds, results, moves = map(self._of_record, _RECORD)
-        return Record(cases, builds, results, grid_from(moves, builds, len(cases)))
-
-    @cached_property
-    def builds(self) -> pd.DataFrame:
-        return self._of_record("builds")
-
-    @cached_property
-    def changes(self) -> pd.DataFrame:
-        return self._table("changes", lambda: between_neighbours(self.record))
-
-    @cached_property
-    def disagreements(self) -> pd.DataFrame:
-        return self._table("disagreements", lambda: disagreements(self.record))
-
-    @cached_property
-    def timings(self) -> pd.DataFrame:
-        return self._table("timings", lambda: median_times(self.store, self.record))
-
-    @cached_property
-    def ratios(self) -> pd.DataFrame:
-        return self._table("ratios", lambda: all_ratios(self.store, self.record))
-
-    @cached_property
-    def speed_changes(self) -> pd.DataFrame:
-        return self._table("speed", lambda: confirmed(self.ratios))
+        paths = [path for table in SAME_MEASUREMENT for path in self.store.files(table)]
+        # This changes whenever the history would.
+        self.key = hash(tuple(map(snapshots.file_identity, paths)))
 
     def complete(self) -> "History":
-        _ = self.record, self.changes, self.disagreements
-        _ = self.timings, self.ratios, self.speed_changes
+        """Work out every part now, so that no later question has to wait."""
+        _ = self.cases, self.findings, self._comparer, self.timings, self.speed_changes, self.ratios
         return self
 
-    def _of_record(self, part: str) -> pd.DataFrame:
-        return self._table(part, lambda: self._judged[part])
+    def snapshots(self) -> list[Snapshot]:
+        """Return the derived tables, for shipping them."""
+        return [self._behaviour, self._timings, self._ratios]
+
+    @property
+    def damaged(self) -> list[Path]:
+        """Return the files that the answers so far have had to do without."""
+        return sorted(self.store.damaged)
+
+    # What was measured
 
     @cached_property
-    def _judged(self) -> dict[str, pd.DataFrame]:
-        from matrix.history.judging import record_of  # slow to import, and seldom needed
+    def cases(self) -> pd.DataFrame:
+        """Return one row for each revision of a case, sorted by operator and name."""
+        cases = self._behaviour["cases"].drop(columns="text")
+        return cases.sort_values(["op", "name", "dtype", "revision"])
 
-        if sum(path.stat().st_size for path in self.store.files("observations")) > _WORTH_A_WORD:
-            logging.info("Judging the results. This is done once after new ones arrive.")
-        record = record_of(self.store)
-        tables = record.cases, record.builds, record.results, moves_in(record.grid, record.builds)
-        parts = dict(zip(_RECORD, tables, strict=True))
-        for part, frame in parts.items():  # they refer to each other by position
-            self._hold(part, frame)
-        return parts
+    @cached_property
+    def operators(self) -> list[str]:
+        return sorted(self._behaviour["cases"]["op"].unique())
 
-    def _table(self, part: str, derive: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-        name = f"{part}-{self.key}"
-        if name not in self.tables and (frame := derived.recall(name)) is not None:
-            self.tables[name] = frame
-        if name not in self.tables:
-            with busy():
-                frame = derive()
-            if name not in self.tables:
-                self._hold(part, frame)
-        return self.tables[name]
+    @cached_property
+    def builds(self) -> list[MeasuredBuild]:
+        """Return each build on each target, oldest first."""
+        return measured_builds(self._behaviour["builds"])
 
-    def _hold(self, part: str, frame: pd.DataFrame) -> None:
-        self.tables[f"{part}-{self.key}"] = frame
-        # With a damaged file, every command reads the store again, and so names that file again.
-        if not self.store.damaged():
-            derived.keep(f"{part}-{self.key}", frame)
+    @cached_property
+    def versions(self) -> list[Version]:
+        """Return the versions that were observed, or timed in pairs, oldest first."""
+        found = {build.identity.version for build in self.builds}
+        found.update(self.ratios["version"].unique(), self.ratios["base_version"].unique())
+        return sorted(map(Version, found))
+
+    def tracked(self, cases: Ids) -> list[TrackedCase]:
+        """Return cases whole, with their right answers."""
+        return self._record.tracked(cases)
+
+    def results(self, build: MeasuredBuild, cases: Ids) -> list[Result | None]:
+        """Return what a build did with each case, or None where it wasn't run."""
+        ids = self._record.cells([build], cases)[0].tolist()
+        return list(map(self._record.decoded(ids).get, ids))
+
+    def results_of(self, case: Case) -> list[tuple[MeasuredBuild, Result]]:
+        """Return what every build that ran a case did with it, oldest first."""
+        record = self._record
+        case_ids = np.flatnonzero(record.cases["revision"] == case.revision)
+        ids = record.cells(record.measured, case_ids).max(axis=1, initial=NOT_RUN).tolist()
+        results = record.decoded(ids)
+        builds = zip(record.measured, ids, strict=True)
+        return [(build, results[at]) for build, at in builds if at != NOT_RUN]
+
+    def count_observations(self, ops: Collection[str] | None = None) -> int:
+        cases = np.flatnonzero(self._of_operators(ops))
+        rows = (self._record.cells([build], cases) for build in self.builds)
+        return sum(int((row != NOT_RUN).sum()) for row in rows)
+
+    def observations(self, ops: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
+        """Yield every observation with its verdict, in batches of Arrow arrays."""
+        from matrix.history.observations import observations
+
+        ids = self.cases.index[self._of_operators(ops)[self.cases.index]]
+        return observations(self._comparer, self.store, ids.to_numpy())
+
+    # What changed
+
+    def changes(self, ops: Collection[str] | None = None) -> pd.DataFrame:
+        """Return the changes between neighbouring builds, each with its `thread`."""
+        if ops is None:
+            return self._all_changes
+        changes = self._behaviour["changes"]
+        return _with_periods(threads.linked(changes[changes["op"].isin(ops)]))
+
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        return findings(self._all_changes)
+
+    def changes_along(self, tracks: Iterable[Sequence[MeasuredBuild]]) -> pd.DataFrame:
+        """Return the changes between neighbours in some runs of builds, in place of the series."""
+        return self._comparer.along(tracks)
+
+    def are_alike(self, case: int, first: MeasuredBuild, second: MeasuredBuild) -> bool:
+        """Say whether two builds do the same with a case, within rounding."""
+        before, after = self._record.cells([first, second], [case])
+        return not self._comparer.differ(before, after)[0]
+
+    def diff(
+        self,
+        first: Version | BuildId,
+        second: Version | BuildId,
+        ops: Collection[str] | None = None,
+    ) -> Diff:
+        """Return what differs from one build to another, in all operators or in some."""
+        wanted = self._of_operators(ops)
+        is_superseded = wanted & self._behaviour["cases"]["superseded"].to_numpy()
+        changes, coverage = compare(self._comparer, first, second, wanted & ~is_superseded)
+        steps = self._behaviour["changes"]
+        ratios = self.ratios if ops is None else self.ratios[self.ratios["op"].isin(ops)]
+        exact, nearby = speed_between(ratios, first, second)
+        return Diff(
+            changes=threads.linked_across(changes, steps, version_ranks(self._record)),
+            coverage=coverage,
+            superseded=int(is_superseded.sum()),
+            speed_changes=exact[exact["significant"]],
+            speed_nearby=nearby[nearby["significant"]],
+            timed=not (exact.empty and nearby.empty),
+        )
+
+    # One case, or a few
+
+    def series(self, cases: Ids | None = None) -> list[Series]:
+        """Return the series that ran any of the cases, the one that says most first."""
+        return timelines.series_with(self._record, cases)
+
+    def timelines(self, series: Series, cases: Ids) -> list[Timeline]:
+        """Return what each case did along a series, with rounding passed over."""
+        return timelines.timelines(self._record, self._behaviour["changes"], series, cases)
+
+    def best_timelines(self, cases: Ids) -> list[list[Timeline]]:
+        """Return each observed case along the series that says most about it, grouped by that."""
+        groups = timelines.by_best_series(self._record, cases)
+        return [self.timelines(series, members) for series, members in groups]
+
+    def exact_timelines(self, case: int) -> list[Timeline]:
+        """Return a case's exact values along each series that ran it."""
+        return [timelines.exact_timeline(self._record, each, case) for each in self.series([case])]
+
+    def threads_of(self, tracked: TrackedCase) -> list[Thread]:
+        """Return the threads about a case's changes, and those about what it does."""
+        changes = self._behaviour["changes"]
+        return threads.of_case(tracked.case, changes[changes["case_id"] == tracked.id])
+
+    def still_wrong(self, builds: Sequence[MeasuredBuild]) -> dict[str, list[LastingFault]]:
+        """Return the faults of the last of a series' builds, by heading."""
+        is_current = ~self._behaviour["cases"]["superseded"].to_numpy()
+        return timelines.still_wrong(self._record, builds, is_current)
+
+    def search(self, query: str) -> Hits:
+        """Return the cases for an operator, a module, a backward function or a symptom."""
+        return search(self._record, self.cases, query)
+
+    # The CPU against CUDA
+
+    def device_pairs(self) -> list[tuple[MeasuredBuild, MeasuredBuild]]:
+        """Return the builds that were measured on both the CPU and CUDA, oldest first."""
+        return device_pairs(self.builds)
+
+    def agreement(self, cpu: MeasuredBuild, cuda: MeasuredBuild) -> Agreement:
+        record = self._record
+        every = np.arange(len(record.cases))
+        cells = record.cells([cpu, cuda], every)
+        is_compared = np.asarray(record.tells[cells].all(axis=0))
+        return Agreement(
+            compared=set(record.cases["revision"][is_compared].tolist()),
+            alone=int(((cells != NOT_RUN).any(axis=0) & ~is_compared).sum()),
+            apart=self._comparer.disagreements([Comparison(cpu, cuda, every)]),
+        )
+
+    def disagreements_of(self, case: int) -> pd.DataFrame:
+        """Return the builds in which the CPU and CUDA disagree on a case, oldest first."""
+        pairs = self.device_pairs()
+        return self._comparer.disagreements(Comparison(cpu, cuda, [case]) for cpu, cuda in pairs)
+
+    @property
+    def new_disagreements(self) -> pd.DataFrame:
+        """Return each disagreement of the CPU and CUDA at the build in which it begins."""
+        return self._behaviour["disagreements"]
+
+    # Speed
+
+    @property
+    def timings(self) -> pd.DataFrame:
+        """Return each build's median times, which confirm nothing, oldest build first."""
+        return self._timings["timings"]
+
+    @property
+    def ratios(self) -> pd.DataFrame:
+        """Return the ratio of times in each paired measurement."""
+        return self._ratios["ratios"]
+
+    @property
+    def speed_changes(self) -> pd.DataFrame:
+        """Return each confirmed change of speed, for the narrowest pair that shows it."""
+        return self._ratios["changes"]
+
+    # The compressed form
+
+    @cached_property
+    def _behaviour(self) -> Snapshot:
+        return snapshots.up_to_date("behaviour", self.store, ["cases", "observations"], _behaviour)
+
+    @cached_property
+    def _timings(self) -> Snapshot:
+        def extend(base: Snapshot | None, files: Store) -> Derived:
+            return speed.with_new_timings(base, files, self._behaviour["cases"])
+
+        return snapshots.up_to_date("timings", self.store, ["timings"], extend)
+
+    @cached_property
+    def _ratios(self) -> Snapshot:
+        def extend(base: Snapshot | None, files: Store) -> Derived:
+            revisions = files.distinct("comparisons", "revision")
+            timed = self.tracked(self.cases.index[self.cases["revision"].isin(revisions)].tolist())
+            return speed.with_new_ratios(base, files, [each.case for each in timed])
+
+        return snapshots.up_to_date("ratios", self.store, ["comparisons"], extend)
+
+    @cached_property
+    def _record(self) -> Record:
+        return Record.from_snapshot(self._behaviour)
+
+    @cached_property
+    def _comparer(self) -> Comparer:
+        return Comparer(self._record, self._behaviour["differences"])
+
+    @cached_property
+    def _all_changes(self) -> pd.DataFrame:
+        return _with_periods(threads.linked(self._behaviour["changes"]))
+
+    def _of_operators(self, ops: Collection[str] | None) -> Mask:
+        """Mark, by id, the cases of some operators, or of all."""
+        of_case = self._behaviour["cases"]["op"]
+        return np.full(len(of_case), True) if ops is None else of_case.isin(ops).to_numpy()
+
+
+def _behaviour(base: Snapshot | None, files: Store) -> Derived:
+    """Extend the tables that follow from cases and observations."""
+    from matrix.history.deriving import Extension, empty_record  # few commands need to import it
+
+    if sum(path.stat().st_size for path in files.files("observations")) > _WORTH_A_WORD:
+        logging.info("Judging the new results. This is done once.")
+    extension = Extension(Record.from_snapshot(base) if base else empty_record(), files)
+    comparer = Comparer(extension.record, base["differences"] if base else None)
+    comparer.forget(extension.rejudged)
+    tables = extension.record.tables()
+    tables["changes"] = comparer.between_neighbours()
+    tables["disagreements"] = comparer.new_disagreements()
+    tables["differences"] = comparer.differences
+    return Derived(tables, is_whole=not extension.has_orphans)
+
+
+def _with_periods(changes: pd.DataFrame) -> pd.DataFrame:
+    periods = {label: period(label) for label in changes["after"].unique()}
+    return changes.assign(period=changes["after"].map(periods).astype("str"))

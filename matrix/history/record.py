@@ -1,57 +1,201 @@
-"""The cases, the builds, the judged results, and which build gave which.
+"""The compressed form of a history: its cases, builds and distinct results, and who gave which.
 
-Cases and results are known by their positions. They are kept as JSON and decoded when they are
-asked for, since a command or a page needs few of them.
+Most cases do the same on most builds, so a million observations hold few results. A grid says which
+result each build gave for each case. Cases, builds and results are known by ids, which are their
+positions in tables that only grow. Cases and results are kept as JSON, and are decoded when they
+are asked for, since a command or a page needs few of them.
 """
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from packaging.version import Version
 
+from matrix.history.snapshots import Snapshot
+from matrix.model import (
+    TARGET,
+    BuildId,
+    MeasuredBuild,
+    Result,
+    Series,
+    Status,
+    Target,
+    TrackedCase,
+    Verdict,
+)
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation
 from suites.benchmarks.outcome import Outcome
 
-NOT_RUN = -1
+NOT_RUN = -1  # in the grid, in place of a result's id
 
-Positions = NDArray[np.integer] | list[int]
-
-
-class Subject(NamedTuple):
-    case: Case
-    expected: Expectation | None
-
-
-class Judged(NamedTuple):
-    outcome: Outcome
-    verdict: str | None
-    reason: str | None
-    flags: list[str]
+Ids = NDArray[np.integer] | Sequence[int]
+Cells = NDArray[np.int32]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class Record:
     cases: pd.DataFrame  # one row for each revision; a workload is timed, and not `observed`
-    builds: pd.DataFrame  # one row for each build, device and kind of hardware; oldest first
-    results: pd.DataFrame  # case, status, verdict, flags, text
-    grid: NDArray[np.int32]  # by build and case: a result, or NOT_RUN
+    builds: pd.DataFrame  # one row for each build and target, published or the user's own
+    results: pd.DataFrame  # one row for each distinct outcome of a case, with its verdict
+    grid: Cells  # by build and case
 
-    def subjects(self, cases: Positions) -> list[Subject]:
+    @classmethod
+    def from_snapshot(cls, snapshot: Snapshot) -> "Record":
+        cases, builds, moves = snapshot["cases"], snapshot["builds"], snapshot["moves"]
+        grid = np.empty((len(builds), len(cases)), np.int32)
+        moved, results = moves["case"].to_numpy(), moves["result"].to_numpy()
+        starts = np.searchsorted(moves["build"].to_numpy(), np.arange(len(builds) + 1))
+        for build, before in _with_predecessors(builds):
+            own = slice(starts[build], starts[build + 1])
+            grid[build] = NOT_RUN if before is None else grid[before]
+            grid[build, moved[own]] = results[own]
+        return cls(cases, builds, snapshot["results"], grid)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Return a snapshot's tables. Of the grid, only the cells that move on from a build are."""
+        moves = [np.zeros((3, 0), np.int32)]
+        for build, before in _with_predecessors(self.builds):
+            row = self.grid[build]
+            moved = np.flatnonzero(row != (NOT_RUN if before is None else self.grid[before]))
+            moves.append(np.array([np.full(len(moved), build), moved, row[moved]], np.int32))
+        return {
+            "cases": self.cases,
+            "builds": self.builds,
+            "results": self.results,
+            "moves": pd.DataFrame(np.hstack(moves).T, columns=["build", "case", "result"]),
+        }
+
+    def row(self, build: MeasuredBuild) -> Cells:
+        """Return the id of the build's result for every case."""
+        cells: Cells = self.grid[build.id]
+        return cells
+
+    def cells(self, builds: Iterable[MeasuredBuild], cases: Ids) -> Cells:
+        """Return the ids of the results, by build and case."""
+        rows = np.array([build.id for build in builds], np.intp)
+        return self.grid[np.ix_(rows, np.asarray(cases, np.intp))]
+
+    def cells_at(self, builds: Ids, cases: Ids) -> Cells:
+        """Return the id of the result for each build's id and the case beside it."""
+        return self.grid[np.asarray(builds, np.intp), np.asarray(cases, np.intp)]
+
+    def tracked(self, cases: Ids) -> list[TrackedCase]:
+        texts = self.cases["text"].take(np.asarray(cases, np.intp)).tolist()
         return [
-            Subject(Case.from_json(case), expected and Expectation.from_json(expected))
-            for case, expected in map(json.loads, self.cases["text"].take(cases).tolist())
+            TrackedCase(int(at), Case.from_json(case), expected and Expectation.from_json(expected))
+            for at, (case, expected) in zip(cases, map(json.loads, texts), strict=True)
         ]
 
-    def judged(self, results: Positions) -> list[Judged]:
-        return [
-            Judged(Outcome(*outcome), *judgement)
-            for outcome, *judgement in map(json.loads, self.results["text"].take(results).tolist())
-        ]
+    def decoded(self, results: Iterable[int]) -> dict[int, Result]:
+        """Return results by their ids. NOT_RUN has no entry."""
+        ids = sorted(set(map(int, results)) - {NOT_RUN})
+        fields = map(json.loads, self.results["text"].take(ids).tolist())
+        return {
+            at: Result(Outcome.from_json(outcome), verdict and Verdict(verdict), reason, flags)
+            for at, (outcome, verdict, reason, flags) in zip(ids, fields, strict=True)
+        }
 
-    def where(self, holds: "pd.Series[bool]") -> NDArray[np.bool_]:
-        """Index this with any part of the grid, to learn where the results have a property."""
-        return np.append(holds.to_numpy(bool), False)  # NOT_RUN is the last place
+    def where(self, holds: "pd.Series[bool]") -> Mask:
+        """Turn a property of each result into a mask that cells can index. NOT_RUN lacks it."""
+        return np.append(holds.to_numpy(bool), False)
+
+    def has_status(self, *statuses: Status) -> Mask:
+        return self.where(self.results["status"].isin(statuses))
+
+    @cached_property
+    def is_steady(self) -> Mask:
+        """Mark the results that can be compared with another build's."""
+        return self.where(self.results["steady"])
+
+    @cached_property
+    def tells(self) -> Mask:
+        """Mark the results that show what a build does with the case."""
+        return self.is_steady & ~self.has_status(Status.UNSUPPORTED)
+
+    @cached_property
+    def in_use(self) -> Mask:
+        """Mark the results that some build still has. A newer measurement may have replaced one."""
+        used = np.zeros(len(self.results) + 1, bool)
+        for row in self.grid:
+            used[row] = True
+        return used[:-1]
+
+    @cached_property
+    def measured(self) -> list[MeasuredBuild]:
+        """Return the builds, oldest first."""
+        return measured_builds(self.builds)
+
+    @cached_property
+    def series(self) -> list[Series]:
+        return series_of(self.measured)
+
+
+def measured_builds(table: pd.DataFrame) -> list[MeasuredBuild]:
+    """Return a record's builds, oldest first. Nothing of a user's can rename a published one."""
+    rows = table.sort_values("date", kind="stable").to_dict("index")
+    rivals = defaultdict(list)
+    first_measured: dict[BuildId, int] = {}
+    for row in rows.values():
+        rivals[Target.of(row), row["version"]].append(row)
+        first_measured.setdefault(BuildId.of(row), len(first_measured))
+    builds = []
+    for at, row in zip(map(int, map(str, rows)), rows.values(), strict=True):
+        others = rivals[Target.of(row), row["version"]]
+        if row["published"]:
+            others = [other for other in others if other["published"]]
+        identity = BuildId.of(row)
+        builds.append(
+            MeasuredBuild(
+                id=at,
+                identity=identity,
+                target=Target.of(row),
+                published=row["published"],
+                label=identity.label(map(BuildId.of, others)),
+                previous=None if pd.isna(row["previous"]) else row["previous"],
+                observed=row["observed"],
+                date=row["date"],
+            )
+        )
+
+    def place(build: MeasuredBuild) -> tuple[Version, bool, Version, int]:
+        # Two builds from source can share a version. They stay in the order of their measuring.
+        full_version, turn = Version(build.identity.build), first_measured[build.identity]
+        return build.version, not build.published, full_version, turn
+
+    return sorted(builds, key=place)
+
+
+def series_of(builds: Sequence[MeasuredBuild]) -> list[Series]:
+    """Return the runs of builds along which neighbours are compared, the published ones first.
+
+    Each target has one. Where the target is a published one, a user's builds join its series only
+    if they are newer than all of it, and otherwise they make a second series.
+    """
+    found = []
+    for target in sorted({build.target for build in builds}):
+        published = [build for build in builds if build.target == target and build.published]
+        own = [build for build in builds if build.target == target and not build.published]
+        if not published:
+            found.append(Series(str(target), target, own))
+            continue
+        later = [build for build in own if build.version > published[-1].version]
+        found.append(Series(str(target), target, published + later))
+        if own != later:
+            found.append(Series(f"{target}, your runs", target, own))
+    return sorted(found, key=lambda series: not series.published)
+
+
+def _with_predecessors(builds: pd.DataFrame) -> Iterator[tuple[int, int | None]]:
+    """Yield each build's id, with that of the build that was added before it on its target."""
+    latest: dict[tuple[str, ...], int] = {}
+    for build, target in enumerate(builds[TARGET].itertuples(index=False)):
+        yield build, latest.get(target)
+        latest[target] = build

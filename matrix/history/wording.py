@@ -1,11 +1,11 @@
-"""Values, outcomes and changes in a few words."""
+"""Values, outcomes and changes in a few words. A change's sentence is derived and kept with it."""
 
 import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from matrix.history.record import Judged
+from matrix.model import Result, Status, Target
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation, differing_parts, values_differ
 from suites.benchmarks.outcome import Outcome
@@ -13,12 +13,12 @@ from suites.benchmarks.program import literal
 
 _SHOWN = 6  # values, or runs of equal ones
 _IN_FULL = 64
-_ENDINGS = {
-    "raised": "an error",
-    "crashed": "a crash",
-    "timed-out": "a hang",
-    "unsupported": "unsupported",
-    "unstable": "unstable",
+_ENDINGS: dict[str, str] = {
+    Status.RAISED: "an error",
+    Status.CRASHED: "a crash",
+    Status.TIMED_OUT: "a hang",
+    Status.UNSUPPORTED: "unsupported",
+    Status.UNSTABLE: "unstable",
 }
 
 
@@ -27,17 +27,24 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def brief(values: Sequence[float], digits: int = 4) -> str:
-    """One number where all are equal, and else a short list."""
+    """Return one number where all the values are equal, and else a short list."""
     texts = {number(value, digits) for value in values}
     return texts.pop() if len(texts) == 1 else listed(values, digits, _SHOWN)
 
 
 def listed(values: Sequence[float], digits: int, most: int) -> str:
+    """Return a list of values, with runs of equal ones folded, cut short after `most`."""
     texts = [number(value, digits) for value in values]
     if len(texts) > _SHOWN:
         runs = [(text, len(list(run))) for text, run in itertools.groupby(texts)]
         texts = [text if length == 1 else f"{text} ×{length}" for text, length in runs]
-    return f"[{', '.join(texts[:most] + ['…'] * (len(texts) > most))}]"
+    return _cut_short(texts, most)
+
+
+def _cut_short(texts: list[str], most: int) -> str:
+    if len(texts) > most:
+        texts = [*texts[:most], "…"]
+    return f"[{', '.join(texts)}]"
 
 
 def duration(seconds: float) -> str:
@@ -51,14 +58,20 @@ def slope_name(case: Case) -> str:
 
 
 def summary(outcome: Outcome) -> str:
-    """The gradient, or what happened in its place."""
+    """Return the gradient, or what happened in its place."""
     return _ENDINGS.get(outcome.status) or brief(outcome.flat_grad)
 
 
-def gives(case: Case, expected: Expectation | None, result: Judged) -> str:
-    """The gradient, and the output too where that is what is off."""
+def what_happened(outcome: Outcome) -> str:
+    """Return that a case ran, or what happened in its place, with the error."""
+    ending = _ENDINGS.get(outcome.status, "it ran")
+    return f"{ending} ({outcome.error})" if outcome.error else ending
+
+
+def gives(case: Case, expected: Expectation | None, result: Result) -> str:
+    """Return the gradient, and the output too where that is what is off."""
     outcome = result.outcome
-    if outcome.status != "ran":
+    if outcome.status != Status.RAN:
         return summary(outcome)
     text = f"{slope_name(case)} {summary(outcome)}"
     if expected and expected.output and outcome.output:
@@ -69,16 +82,17 @@ def gives(case: Case, expected: Expectation | None, result: Judged) -> str:
 
 
 def right(expected: Expectation | None, digits: int = 4, most: int = _SHOWN) -> str:
-    """The expected gradient, or nothing."""
+    """Return the expected gradient, or nothing if none is expected."""
     if expected is None or expected.grad is None:
         return ""
     texts = [number(target.value, digits) if target else "any" for target in expected.grad]
     if len(set(texts)) == 1:
         return texts[0]
-    return f"[{', '.join(texts[:most] + ['…'] * (len(texts) > most))}]"
+    return _cut_short(texts, most)
 
 
 def exact(case: Case, values: Sequence[float]) -> str:
+    """Return values with all the digits of their dtype."""
     return listed(values, 17 if case.dtype in ("float64", "complex128") else 9, _IN_FULL)
 
 
@@ -87,12 +101,13 @@ def inputs(case: Case) -> str:
 
 
 def subject(case: Case) -> str:
+    """Return what a sentence about a case starts with, such as "std at a constant input"."""
     named = f"{case.op} {case.where}" if case.where else case.name
     return named if case.dtype == "float32" else f"{named}, in {case.dtype}"
 
 
 def sentence(case: Case, expected: Expectation | None, before: Outcome, after: Outcome) -> str:
-    """Such as "std at a constant input: gradient NaN → 0"."""
+    """Describe a change, such as "std at a constant input: gradient NaN → 0"."""
     parts = []
     if before.status != after.status:
         ends = (
@@ -122,13 +137,14 @@ def _from_to(before: Sequence[float], after: Sequence[float]) -> str:
 
 
 def when(change: Any) -> str:
-    """Only a release's direct successor can be said to have made a change."""
+    """Place a change. It is "in" a release only if the release before was measured too."""
     before, after = change["before"], change["after"]
     return f"In {after} (after {before})" if change["adjacent"] else f"Between {before} and {after}"
 
 
 def step(change: Any) -> str:
-    return f"{when(change)}, on {change['device']} ({change['hardware']})"
+    """Place a change, and name its target."""
+    return f"{when(change)}, on {Target.of(change)}"
 
 
 def count(number: int, noun: str) -> str:
@@ -156,6 +172,6 @@ def _three_digits(value: float) -> str:
 
 
 def pythons(row: Any) -> str:
-    """Python's own speed is part of a tiny tensor's time."""
+    """Warn if a ratio's builds ran on two Pythons, whose speed is part of a tiny tensor's time."""
     before, after = row["python_before"], row["python_after"]
     return "" if before == after else f" The Pythons differ too: {before} and {after}."

@@ -1,24 +1,35 @@
-"""The record of each night, which is also the job's memory of what it has announced."""
+"""The record of each night, which is the job's memory of what it has announced, and its summary."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 
-import pyarrow as pa
 from packaging.version import Version
 
-from matrix.builds.dates import date_of
+from matrix.builds.index import date_of
 from matrix.history import wording
-from matrix.store.schema import TABLES
+from matrix.history.changes import DEVICES_DIFFER
+from matrix.model import Row, Target
+from matrix.render.text import code, fenced, table
 from matrix.store.store import Store
 
-DEVICES_DIFFER = "device-dependent"
+FLOOD = 10  # operators, beyond which the findings of one step are a single announcement
 SPEEDS = ("slower", "faster")
 _JOB_DAYS, _NIGHTLY_DAYS, _RELEASE_DAYS = 2, 4, 90  # after which each is overdue
 
+_MOST = 60  # lines of one list, which keeps an issue within GitHub's limit
+_HEADLINES = {
+    "failed": "Some work couldn't be done. It is tried again next time.",
+    "findings": "There are new findings.",
+    "recovered": "An earlier finding is gone.",
+    "quiet": "No new finding.",
+    "no new build": "There was no new build, so nothing was measured.",
+}
+
 
 @dataclass(frozen=True)
-class Finding:
-    """One operator's changes between two builds; or, in a flood, those of all."""
+class Announcement:
+    """An announcement tells of one operator's changes between two builds, or of a flood of them."""
 
     kind: str
     device: str
@@ -33,15 +44,21 @@ class Finding:
     recovery: bool  # it undoes a finding that was announced
     confirmed: bool  # both builds were run again
 
+    @property
+    def target(self) -> Target:
+        return Target.of(vars(self))
+
 
 @dataclass(frozen=True)
 class Night:
+    """A night is one run of `gradwatch nightly`."""
+
     measured: list[str] = field(default_factory=list)
     left: list[str] = field(default_factory=list)  # for lack of time
     failures: list[str] = field(default_factory=list)
     against_release: list[str] = field(default_factory=list)
     newest: str | None = None  # the newest nightly on the index
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Announcement] = field(default_factory=list)
     date: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -54,25 +71,25 @@ class Night:
 
 
 def add(store: Store, night: Night) -> None:
-    rows = pa.Table.from_pylist([asdict(night)], TABLES["nights"])
-    store.add_table("nights", f"{night.date:%Y-%m-%d}", rows)
+    store.add_rows("nights", f"{night.date:%Y-%m-%d}", [asdict(night)])
 
 
 def read(store: Store) -> list[Night]:
-    """Oldest first."""
+    """Return the stored nights, oldest first."""
     rows = {row["date"]: row for row in store.table("nights").to_pylist()}
     return [
-        Night(**row | {"findings": [Finding(**each) for each in row["findings"]]})
+        Night(**row | {"findings": [Announcement(**each) for each in row["findings"]]})
         for row in rows.values()
     ]
 
 
 def staleness(nights: list[Night], last_measured: datetime | None, now: datetime) -> list[str]:
-    """Why the data may be out of date."""
+    """Return the reasons why the results may be out of date, if there are any."""
     if not nights:
         days = (now - last_measured).days if last_measured else 0
-        said = f"Nothing has been measured for {days} days, so newer releases may be missing."
-        return [said] * (days > _RELEASE_DAYS)
+        if days <= _RELEASE_DAYS:
+            return []
+        return [f"Nothing has been measured for {days} days, so newer releases may be missing."]
     last, warnings = nights[-1], []
     if (days := (now - last.date).days) >= _JOB_DAYS:
         warnings.append(f"The nightly job last ran {days} days ago. Check its schedule.")
@@ -82,3 +99,61 @@ def staleness(nights: list[Night], last_measured: datetime | None, now: datetime
     if newest and (days := (now.date() - date_of(newest)).days) >= _NIGHTLY_DAYS:
         warnings.append(f"The newest nightly that was seen, {newest}, is {days} days old.")
     return warnings
+
+
+def headline(night: Night) -> str:
+    return _HEADLINES[night.outcome]
+
+
+def as_markdown(night: Night) -> str:
+    parts = [f"# gradwatch, {night.date:%Y-%m-%d %H:%M} UTC: {night.outcome}", headline(night)]
+    for title, builds in (("Measured", night.measured), ("Left for next time", night.left)):
+        if builds:
+            parts.append(f"{title}: {', '.join(map(code, builds))}")
+    if night.findings:
+        parts.append(news_as_markdown(night.findings))
+    if night.failures:
+        parts += ["## Failures", *(fenced(failure) for failure in night.failures[:_MOST])]
+    if night.against_release:
+        lines = (f"- {code(line)}" for line in night.against_release[-_MOST:])
+        parts += ["## Against the newest release", "\n".join(lines)]
+    return "\n\n".join(parts) + "\n"
+
+
+def news_as_markdown(found: Sequence[Announcement]) -> str:
+    """Return a table of the new findings, and one of the recoveries."""
+    parts = []
+    for title, recovery in (("New findings", False), ("Recovered", True)):
+        rows = [
+            [
+                *map(code, (each.kind, builds_of(each), each.sentence[:300], cases_of(each))),
+                "yes" if each.confirmed else "no",
+            ]
+            for each in found
+            if each.recovery == recovery
+        ]
+        if rows:
+            headings = ["Kind", "Builds", "Change", "Cases", "Both run again"]
+            parts += [f"## {title}", table(headings, rows[:_MOST])]
+        if len(rows) > _MOST:
+            parts.append(f"And {len(rows) - _MOST} more, in the JSON file.")
+    return "\n\n".join(parts)
+
+
+def builds_of(finding: Announcement) -> str:
+    """Say between which builds, or which devices, a finding lies."""
+    if finding.kind == DEVICES_DIFFER:
+        return f"{finding.after}, from the CPU to {finding.hardware}"
+    return f"{finding.before} → {finding.after}, on {finding.target}"
+
+
+def cases_of(finding: Announcement) -> str:
+    """Say which cases a finding covers."""
+    cases = wording.count(len(finding.revisions), "case")
+    if len(finding.ops) > FLOOD:
+        return f"a flood: {cases} of {len(finding.ops)} operators, such as {finding.case}"
+    return f"{cases}, such as {finding.case}" if len(finding.revisions) > 1 else finding.case
+
+
+def as_row(night: Night) -> Row:
+    return {"outcome": night.outcome, **asdict(night)}

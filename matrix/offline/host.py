@@ -12,14 +12,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from matrix import operators
 from matrix.builds.interpreter import probe
 from matrix.errors import BadInput, Unavailable
 from matrix.folders import atomic
-from matrix.measuring import benchmarks
-from matrix.measuring.bench import Bench, DeviceUnusable
-from matrix.measuring.hardware import NO_GPU, this_machine
-from matrix.store.rows import Row, case_row
-from matrix.store.run import Run
+from matrix.measure.bench import Bench, DeviceUnusable, wrong_counters
+from matrix.measure.machine import NO_GPU, this_machine
+from matrix.model import Row, Status
+from matrix.store.rows import Run, case_row
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation
 from suites.benchmarks.outcome import FAULT
@@ -32,6 +32,7 @@ FORMAT = 1
 
 
 def main(folder: Path) -> int:
+    """Measure with the pack that is unpacked in `folder`, and return the exit status."""
     try:
         failures = _measure(folder, _arguments())
     except BadInput as error:
@@ -60,19 +61,21 @@ def _arguments() -> argparse.Namespace:
 
 
 def _measure(folder: Path, asked: argparse.Namespace) -> list[str]:
-    torch, hardware = probe(Path(asked.python)), this_machine()
+    """Measure each device, and return what couldn't be done."""
+    torch, machine = probe(Path(asked.python)), this_machine()
     tasks, timed = _suite(folder, asked.op, Version(torch.version))
     asked.results.mkdir(parents=True, exist_ok=True)
     failures = []
     for device in dict.fromkeys(asked.device or ("cpu", "cuda")):
-        bench = Bench(torch, hardware, device, asked.timeout)
+        bench = Bench(torch, machine, device, asked.timeout)
         try:
-            if device == "cuda" and not hardware.gpu:
+            if device == "cuda" and not machine.gpu:
                 raise DeviceUnusable(NO_GPU)
             runnable = [task for task in tasks if device == "cuda" or not task.case.cuda_only]
             failures += _on_device(bench, runnable, timed if asked.timing else [], asked.results)
         except DeviceUnusable as error:
-            failures += [f"cuda wasn't run. {error}"] if asked.device else []
+            if asked.device:
+                failures.append(f"cuda wasn't run. {error}")
             _say(f"cuda: not run. {error}")
     _say(f"Copy {asked.results} home, and there run: gradwatch import {asked.results.name}")
     return failures
@@ -85,9 +88,7 @@ def _suite(folder: Path, ops: list[str] | None, version: Version) -> tuple[list[
         case, expected = Case.from_json(fields), answer and Expectation.from_json(answer)
         tasks.append(Task(case, in_its_day(case, expected, version), []))
     known = {task.case.op for task in tasks}
-    for op in set(ops or ()) - known:
-        raise BadInput(f"No case in this pack has the operator {op!r}.")
-    chosen = set(ops or known)
+    chosen = operators.resolve_all(ops, known, "case in this pack") if ops else known
     workloads = [case for case in map(Case.from_json, timed) if case.op in chosen]
     return [task for task in tasks if task.case.op in chosen], workloads
 
@@ -96,9 +97,9 @@ def _on_device(bench: Bench, tasks: list[Task], timed: list[Case], results: Path
     label, cases = f"torch {bench.interpreter} on {bench.device}", [task.case for task in tasks]
     _say(f"{label}: running {len(cases):,} cases")
     expected = {task.case.revision: task.expected for task in tasks}
-    found = bench.observe(tasks, benchmarks.flags(cases, {}, expected), lambda _: None)
+    found = bench.observe(tasks, wrong_counters(cases, {}, expected), lambda _: None)
     _write(results, "observations", found.run, found.rows(cases), cases)
-    failed = {key for key, outcome in found.outcomes.items() if outcome.status != "ran"}
+    failed = {key for key, outcome in found.outcomes.items() if outcome.status != Status.RAN}
     if timed := [case for case in timed if case.revision not in failed]:
         _say(f"{label}: timing {len(timed):,} cases")
         _write(results, "timings", *bench.time(timed), timed)

@@ -1,34 +1,39 @@
-"""One file with all that a host needs in order to measure: asv, the cases and our runner."""
+"""A pack is one file with all that a host needs in order to measure: asv, cases and our runner."""
 
 import json
 import shutil
 import zipapp
-from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from matrix.builds.uv import uv
+from matrix.builds.installing import uv
 from matrix.folders import atomic, scratch
-from matrix.history.expectations import expectations
-from matrix.measuring.asv_process import CONFIGURATION
+from matrix.history.suite import expectations
+from matrix.measure.bench import CONFIGURATION
+from matrix.measure.lab import Suite
 from matrix.offline import host, unpacking
-from suites.benchmarks.case import Case
 
 OLDEST_PYTHON = 9  # asv's
 _ROOT = Path(__file__).parents[2]
-_OURS = ("matrix/**/*.py", "suites/__init__.py", "suites/benchmarks/*.py", "suites/oracle/eras.py")
+_OURS = (
+    "matrix/**/*.py",
+    "matrix/operators.toml",
+    "suites/__init__.py",
+    "suites/benchmarks/*.py",
+    "suites/oracle/eras.py",
+)
 _PINNED = ("asv", "asv-runner")  # the plugin subclasses their internals
-_OTHERS = ("filelock", "packaging", "platformdirs", "psutil")
+_OTHERS = ("filelock", "packaging", "platformdirs", "psutil", "tomli")
 
 
 def write_pack(
     path: Path,
     python: str,
     machine: str,
-    suite: tuple[Sequence[Case], Sequence[Case]],
+    suite: Suite,
     index: str | None,
 ) -> None:
-    """`suite` is the cases to observe, and those to time."""
+    """Write a pack for a host's version of Python and its processor."""
     with scratch() as folder:
         command = ["pip", "install", "--target", str(folder), "--only-binary", ":all:"]
         command += ["--python-version", python, "--python-platform", f"{machine}-manylinux_2_17"]
@@ -40,7 +45,7 @@ def write_pack(
             shutil.copyfile(source, target)
         shutil.copyfile(unpacking.__file__, folder / "__main__.py")
         (folder / unpacking.CONTENTS).write_text(json.dumps({"python": python, "machine": machine}))
-        observed, timed = suite
+        observed, timed = suite.observed, suite.timed
         expected = expectations(observed)
         answers = [(case, expected[case.revision]) for case in observed]
         (folder / host.SUITE).write_text(json.dumps([answers, timed]))

@@ -1,4 +1,4 @@
-"""A pack's __main__.py. Compiled modules can't be imported from a zip file, so it unpacks first."""
+"""This is a pack's __main__.py. It unpacks first, as compiled modules can't be run from a zip."""
 
 import json
 import platform

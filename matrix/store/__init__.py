@@ -1,1 +1,1 @@
-"""Immutable parquet files that say what happened."""
+"""The store: parquet files that say what happened, and never change."""

@@ -1,13 +1,39 @@
-"""Cases and outcomes as rows, and back."""
+"""Runs, cases and outcomes as the rows of a store, and back. A pack runs this without pyarrow."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
+from matrix.model import Row
 from suites.benchmarks.case import Case, Input
 from suites.benchmarks.outcome import Outcome
 
-Row = dict[str, Any]
-
 OUTCOME = ("status", "stage", "error", "shape", "output", "wrt", "grad", "nodes")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run says what was measured, where and when. Each row repeats it, so files stand alone."""
+
+    version: str
+    build: str
+    commit: str
+    source: str  # index, or interpreter
+    previous: str | None  # the release before this one on the index
+    python: str
+    packages: str  # what `--with` installed
+    device: str
+    hardware: str
+    machine: str  # a digest, by which times from different machines are kept apart
+    cpu: str
+    gpu: str | None
+    driver: str | None
+    cudnn_version: str | None
+    threads: int
+    tf32: bool
+    date: datetime
 
 
 def case_row(case: Case) -> Row:
@@ -23,11 +49,12 @@ def case_from(row: Row) -> Case:
 
 
 def sample(seconds: float) -> float:
-    """A time, to four digits. The others are noise, and would be most of a store's size."""
+    """Round a time to four digits. The others are noise, and would be most of a store."""
     return float(f"{seconds:.4g}")
 
 
 def case_key(case: Case) -> Row:
+    """Return the columns by which a row of results names its case."""
     return {"revision": case.revision, "case": case.name, "op": case.op, "dtype": case.dtype}
 
 
@@ -37,7 +64,7 @@ def observation_row(case: Case, outcome: Outcome) -> Row:
 
 
 def outcomes_in(observations: Any) -> list[Outcome]:
-    """From an Arrow table or batch."""
+    """Return the outcome in each row of an Arrow table or batch of observations."""
     columns = (observations[name].to_pylist() for name in OUTCOME)
     return [
         Outcome(*fields)._replace(grad=grad and dict(zip(wrt, grad)), nodes=nodes or [])

@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,39 +11,95 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from packaging.version import Version
 
 from matrix.errors import BadInput
 from matrix.folders import PUBLISHED, data_folder
-from matrix.store import files, migration, schema
-from matrix.store.rows import Row, case_from, case_row
-from matrix.store.run import Run
+from matrix.model import BUILD, TARGET, BuildId, Row
+from matrix.store import formats
+from matrix.store.rows import Run, case_from, case_row
 from suites.benchmarks.case import Case
 
-_BATCH = 50_000  # rows
-_set_aside: set[Path] = set()  # each is named once in a process
+# Only `gradwatch publish` writes files whose names start with this.
+PUBLISHED_STEM = "packed"
+# Times are compared only where these columns agree.
+SAME_TIMING = ["revision", "pass", "device", "machine"]
+# By table: rows that agree in these columns measure the same thing.
+SAME_MEASUREMENT = {
+    "cases": ["revision"],
+    "observations": ["revision", *TARGET, *BUILD],
+    "timings": [*SAME_TIMING, *BUILD],
+    "comparisons": [*SAME_TIMING, *BUILD, *(formats.BASE[name] for name in BUILD)],
+}
+
+_named_as_damaged: set[Path] = set()  # a process names each such file once
+
+
+def newest(rows: pd.DataFrame, same: Sequence[str]) -> pd.DataFrame:
+    """Keep the newest of the rows that agree in the columns `same`, and put the oldest first.
+
+    This is the one rule for anything that was measured twice.
+    """
+    return rows.sort_values("date", kind="stable").drop_duplicates(same, keep="last")
+
+
+def is_build(rows: pd.DataFrame, asked: Version | BuildId, prefix: str = "") -> "pd.Series[bool]":
+    """Say which rows are of a build. With the prefix `base_`, look at a comparison's baseline."""
+    columns = [prefix + name for name in BUILD]
+    version = asked.version if isinstance(asked, BuildId) else str(asked)
+    found = pd.Series(False, rows.index)
+    candidates = rows.loc[rows[prefix + "version"] == version, columns].drop_duplicates()
+    for identity in map(BuildId._make, candidates.to_numpy().tolist()):
+        if identity.stands_for(asked):
+            found |= (rows[columns] == list(identity)).all(axis=1)
+    return found
+
+
+def is_published(path: Path) -> bool:
+    """Say whether a file is one of the published history's, wherever it has been copied to."""
+    return path.name.startswith(f"{PUBLISHED_STEM}-")
 
 
 @dataclass(frozen=True)
 class Store:
+    """A store writes to `folder`, and reads that together with the `read_only` folders.
+
+    In its reading methods, each keyword keeps the rows whose column has one of the given values.
+    """
+
     folder: Path
     read_only: tuple[Path, ...] = ()
-    listed: Mapping[str, list[Path]] | None = None  # by table, once it is frozen
+    listed: Mapping[str, Sequence[Path]] | None = None  # by table, once it is frozen
+    # The files that it has tried to read, and couldn't.
+    damaged: set[Path] = field(default_factory=set, compare=False)
 
     @classmethod
     def at(cls, results: Path | None) -> "Store":
-        """The given folder alone, or else the user's own together with the published history."""
+        """Return the store of `--results`, or else the user's own with the published history."""
         if results is None:
             return cls(data_folder(), (PUBLISHED,))
         if results.exists() and not results.is_dir():
             raise BadInput(f"--results needs a folder, and {results} is a file.")
         return cls(results.absolute())
 
-    def frozen(self) -> "Store":
-        """The store as it is now, whatever arrives later."""
-        # Cases are written before their results, so they are listed after them.
-        return replace(self, listed={table: self.files(table) for table in reversed(schema.TABLES)})
+    def own(self) -> "Store":
+        """Return the store without the folders that it only reads."""
+        return Store(self.folder)
 
-    def files(self, table: str) -> list[Path]:
+    def frozen(self) -> "Store":
+        """Return the store as it is now, whatever arrives later."""
+        # Cases are written before their results, so they are listed after them.
+        listed = {table: self.files(table) for table in reversed(formats.TABLES)}
+        return replace(self, listed=listed, damaged=set())
+
+    def only(self, paths: Collection[Path]) -> "Store":
+        """Return a view of some of the store's files."""
+        listed = {
+            table: [path for path in self.files(table) if path in paths] for table in formats.TABLES
+        }
+        return replace(self, listed=listed)
+
+    def files(self, table: str) -> Sequence[Path]:
         if self.listed is not None:
             return self.listed[table]
         folders = (*self.read_only, self.folder)
@@ -53,97 +109,91 @@ class Store:
     def read(
         self, table: str, columns: Sequence[str] | None = None, **wanted: Collection[str]
     ) -> pd.DataFrame:
-        """Oldest first. Each keyword keeps the rows whose column has one of the given values."""
+        """Return rows with their dates, oldest first."""
         frame: pd.DataFrame = self.table(table, columns, **wanted).to_pandas()
         return frame
 
     def table(
         self, table: str, columns: Sequence[str] | None = None, **wanted: Collection[str]
     ) -> Any:
-        """As `read`, but an Arrow table."""
-        layout = schema.TABLES[table]
+        """Return what `read` does as an Arrow table, in which NaN and null stay apart."""
+        layout = formats.TABLES[table]
         names = list(dict.fromkeys([*(columns or layout.names), "date"]))
         parts = [layout.empty_table().select(names)]
         parts += [pa.table(batch).select(names) for batch in self.batches(table, names, **wanted)]
         return pa.concat_tables(parts).sort_by("date")
 
+    def current(
+        self, table: str, columns: Sequence[str] | None = None, **wanted: Collection[str]
+    ) -> Any:
+        """Return what `table` does, without the rows that a newer measurement has replaced."""
+        same = SAME_MEASUREMENT[table]
+        rows = self.table(table, columns and [*columns, *same], **wanted)
+        kept = newest(rows.select([*same, "date"]).to_pandas(), same)
+        return rows.take(kept.index.to_numpy())
+
     def batches(
         self, table: str, columns: Sequence[str], **wanted: Collection[str]
     ) -> Iterator[Any]:
-        """Arrow record batches, in no order, for a table that may not fit in memory."""
+        """Yield Arrow record batches in no order, for a table that may not fit in memory."""
+        if not all(wanted.values()):
+            return
         sets = {name: pa.array(list(values), pa.string()) for name, values in wanted.items()}
-        for path in self.files(table) if all(wanted.values()) else ():
+        names, versions = list(dict.fromkeys([*columns, *sets])), list(wanted.get("version", ()))
+        for path in self.files(table):
             try:
-                with files.opened(path) as (its_table, file):
-                    if its_table != table:
-                        raise ValueError(f"it belongs in {its_table}")
-                    yield from _matching(file, list(dict.fromkeys([*columns, *sets])), sets)
-            except files.DAMAGE:
-                self.set_aside(path)
+                with formats.opened(path) as file:
+                    if file.table != table:
+                        raise ValueError(f"it belongs in {file.table}")
+                    for batch in file.batches(names, versions):
+                        for name, values in sets.items():
+                            batch = batch.filter(pc.is_in(batch[name], values))
+                        yield batch
+            except formats.DAMAGE:
+                self._set_aside(path)
 
     def distinct(self, table: str, column: str, **wanted: Collection[str]) -> set[str]:
         batches = self.batches(table, [column], **wanted)
         return {value for batch in batches for value in batch[column].unique().to_pylist()}
 
-    def set_aside(self, path: Path) -> None:
-        """The file stays where it is, since someone may yet be able to mend it."""
-        if path not in _set_aside:
-            logging.warning("%s is damaged or isn't gradwatch's, so it is set aside.", path)
-        _set_aside.add(path)
-
-    def damaged(self) -> list[Path]:
-        """Of the files that have been read."""
-        return [path for table in schema.TABLES for path in self.files(table) if path in _set_aside]
-
     def cases(self, **wanted: Collection[str]) -> dict[str, Case]:
-        """By revision. A user may change what a case expects, and then the newest row stands."""
-        rows = self.table("cases", None, **wanted).to_pylist()
+        """Return the stored cases by revision, each with its latest expectation."""
+        rows = self.current("cases", None, **wanted).to_pylist()
         return {row["revision"]: case_from(row) for row in rows}
 
     def add_cases(self, cases: Collection[Case]) -> None:
-        own = Store(self.folder)
+        """Store the cases that are new, and a user's case again if its expectation has changed."""
+        own = self.own()
         stored = own.distinct("cases", "revision")
-        # A user's case is stored again when its expectation changes. repr makes NaN equal NaN.
         edited = own.cases(revision=[case.revision for case in cases if case.own])
         now = datetime.now(UTC)
         rows = [
             {**case_row(case), "date": now}
             for case in cases
             if case.revision not in stored
-            or (case.own and repr(case) != repr(edited[case.revision]))
+            or (case.own and repr(case) != repr(edited[case.revision]))  # repr makes NaN equal NaN
         ]
-        self._write("cases", "cases", rows)
+        self.add_rows("cases", "cases", rows)
 
     def add(self, table: str, run: Run, rows: Iterable[Row]) -> None:
+        """Store the results of one run."""
         details = asdict(run)
-        self._write(table, f"{run.version}-{run.device}", [row | details for row in rows])
+        self.add_rows(table, f"{run.version}-{run.device}", [row | details for row in rows])
 
-    def _write(self, table: str, stem: str, rows: list[Row]) -> None:
-        if not rows:
-            return
-        # pandas would write each NaN as null, and here a NaN is the very thing observed.
-        self.add_table(table, stem, pa.Table.from_pylist(rows, schema.TABLES[table]))
+    def add_rows(self, table: str, stem: str, rows: list[Row]) -> None:
+        """Write the rows, if there are any, to a new file whose name starts with `stem`."""
+        if rows:
+            # pandas would write each NaN as null, and here a NaN is the very thing observed.
+            self.add_table(table, stem, pa.Table.from_pylist(rows, formats.TABLES[table]))
 
-    def add_table(self, table: str, stem: str, rows: Any, **packing: int) -> None:
+    def add_table(self, table: str, stem: str, rows: Any, **settings: int) -> None:
+        """Write an Arrow table to a new file whose name starts with `stem`."""
         name = f"{stem}-{uuid.uuid4().hex[:12]}.parquet"
-        files.write(self.folder / table / name, rows, **packing)
+        formats.write(self.folder / table / name, rows, **settings)
 
-
-def _matching(file: Any, columns: list[str], sets: Mapping[str, Any]) -> Iterator[Any]:
-    """Most files hold one build, and their statistics show at once that it isn't the one."""
-    groups = [at for at in range(file.num_row_groups) if _may_hold(file, at, sets)]
-    migrates = "hardware" in columns
-    read = list(dict.fromkeys([*columns, *migration.NEEDED])) if migrates else columns
-    for stored in file.iter_batches(_BATCH, groups, read) if groups else ():
-        batch = migration.with_maker(stored) if migrates else stored
-        for name, values in sets.items():
-            batch = batch.filter(pc.is_in(batch[name], values))
-        yield batch
-
-
-def _may_hold(file: Any, group: int, sets: Mapping[str, Any]) -> bool:
-    if "version" not in sets:
-        return True
-    at = next(at for at in range(len(file.schema)) if file.schema.column(at).path == "version")
-    held = file.metadata.row_group(group).column(at).statistics
-    return not held or any(held.min <= each <= held.max for each in sets["version"].to_pylist())
+    def _set_aside(self, path: Path) -> None:
+        """Go on without a file. It stays where it is, since someone may yet be able to mend it."""
+        self.damaged.add(path)
+        if path not in _named_as_damaged:
+            logging.warning("%s is damaged or isn't gradwatch's, so it is set aside.", path)
+            _named_as_damaged.add(path)

@@ -24,7 +24,7 @@ ACCURACY = {
 INACCURATE = "This is off, but by no more than rounding and cancellation can explain here."
 
 
-class Target(NamedTuple):
+class ExpectedValue(NamedTuple):
     """What one element should be."""
 
     value: float  # the rule's choice
@@ -37,8 +37,10 @@ class Target(NamedTuple):
 class Expectation(NamedTuple):
     rule: str
     reason: str
-    output: Sequence[Target] | None = None
-    grad: Sequence[Target | None] | None = None  # flat over `wrt`; None where no rule applies
+    output: Sequence[ExpectedValue] | None = None
+    grad: Sequence[ExpectedValue | None] | None = (
+        None  # flat over `wrt`; None where no rule applies
+    )
     # Every valid gradient g has g · direction <= limit, for each (direction, limit) here.
     cuts: Sequence[tuple[Sequence[float], float]] = ()
     any_valid: bool = False  # the rule prefers no valid gradient to another
@@ -52,8 +54,8 @@ class Expectation(NamedTuple):
     def from_json(cls, fields: list[object]) -> Expectation:
         found = cls(*fields)  # type: ignore[arg-type]
         return found._replace(
-            output=found.output and [Target(*target) for target in found.output],
-            grad=found.grad and [target and Target(*target) for target in found.grad],
+            output=found.output and [ExpectedValue(*target) for target in found.output],
+            grad=found.grad and [target and ExpectedValue(*target) for target in found.grad],
         )
 
 
@@ -126,7 +128,7 @@ def differing_parts(
 def values_differ(
     first: Sequence[float],
     second: Sequence[float],
-    targets: Sequence[Target | None] | None,
+    targets: Sequence[ExpectedValue | None] | None,
     dtype: str,
     overflows: bool = False,
 ) -> bool:
@@ -151,7 +153,7 @@ def values_differ(
     return False
 
 
-def _is_cancellation(a: float, b: float, target: Target) -> bool:
+def _is_cancellation(a: float, b: float, target: ExpectedValue) -> bool:
     """It explains both errors, and either both are noise or they agree to two digits."""
     errors = abs(a - target.value), abs(b - target.value)
     alike = min(errors) > target.tolerance or abs(a - b) < abs(target.value) / 100

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
 
 class Outcome(NamedTuple):
@@ -21,6 +21,10 @@ class Outcome(NamedTuple):
     @property
     def flat_grad(self) -> list[float]:
         return [value for values in (self.grad or {}).values() for value in values]
+
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> Outcome:
+        return cls(*fields)
 
 
 # The case couldn't be put to torch at all. It is reported, and never stored as torch's behaviour.

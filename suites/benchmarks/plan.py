@@ -21,7 +21,7 @@ class Task(NamedTuple):
     neighbours: list[Outcome]  # what the nearest measured builds did
 
 
-class Flag(NamedTuple):
+class WrongCounter(NamedTuple):
     """One track_ benchmark: how many of an operator's cases are wrong."""
 
     op: str
@@ -34,7 +34,7 @@ class Plan(NamedTuple):
 
     device: str
     timeout: float  # seconds for one case
-    flags: dict[str, Flag]  # by benchmark name
+    counters: dict[str, WrongCounter]  # by benchmark name
     timed: dict[str, Case]  # by benchmark name
 
 
@@ -50,11 +50,11 @@ def path(name: str) -> Path:
 def read_plan() -> Plan:
     if VARIABLE not in os.environ:
         return Plan("cpu", 0, {}, {})
-    device, timeout, flags, timed = json.loads(path(PLAN).read_text())
+    device, timeout, counters, timed = json.loads(path(PLAN).read_text())
     return Plan(
         device,
         timeout,
-        {name: Flag(*flag) for name, flag in flags.items()},
+        {name: WrongCounter(*counter) for name, counter in counters.items()},
         {name: Case.from_json(case) for name, case in timed.items()},
     )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from .plan import Flag, read_plan
+from .plan import WrongCounter, read_plan
 from .sweep import sweep
 
 _PLAN = read_plan()
@@ -21,15 +21,17 @@ def setup_cache() -> dict[str, int]:
 setup_cache.timeout = 7 * 24 * 3600  # type: ignore[attr-defined]  # each case has its own limit
 
 
-def _benchmark(name: str, flag: Flag) -> Callable[[dict[str, int]], float]:
+def _benchmark(name: str, counter: WrongCounter) -> Callable[[dict[str, int]], float]:
     def track(wrong: dict[str, int]) -> float:
-        counts = [count for count in (flag.stored_wrong, wrong.get(flag.op)) if count is not None]
+        counts = [
+            count for count in (counter.stored_wrong, wrong.get(counter.op)) if count is not None
+        ]
         return sum(counts) if counts else float("nan")  # asv shows NaN as not run
 
-    attributes: dict[str, Any] = {"unit": "cases", "version": flag.version}
+    attributes: dict[str, Any] = {"unit": "cases", "version": counter.version}
     track.__name__ = name
     track.__dict__.update(attributes)
     return track
 
 
-globals().update({name: _benchmark(name, flag) for name, flag in _PLAN.flags.items()})
+globals().update({name: _benchmark(name, counter) for name, counter in _PLAN.counters.items()})

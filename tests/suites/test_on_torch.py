@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from product import NEWEST, built_in, exported, gradwatch, one, run_cases
 
-from matrix.history.expectations import expectations
+from matrix.history.suite import expectations
 from suites import catalog
 from suites.benchmarks.judge import judge
 from suites.benchmarks.outcome import Outcome

@@ -1,1 +1,0 @@
-"""Narrow a change to two neighbouring builds, and gather the evidence for a report."""

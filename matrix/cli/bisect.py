@@ -1,0 +1,207 @@
+"""The command `gradwatch bisect`."""
+
+import ast
+import difflib
+import warnings
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from matrix import operators
+from matrix.bisect.bisection import Bisection
+from matrix.bisect.narrowing import Candidates, Narrowing
+from matrix.bisect.trials import By, CaseTrial, ScriptTrial, SpeedTrial, Trial
+from matrix.builds.installing import extras_digest, parse_extra
+from matrix.cli import options
+from matrix.errors import BadInput, raise_for
+from matrix.measure.lab import Lab, Suite
+from matrix.render import data
+from matrix.render.terminal import say
+from matrix.render.text import printable
+from matrix.upgrade import MAX_BYTES, operators_in
+from suites import casefile, typed
+from suites.benchmarks.case import Case
+from suites.workloads import workloads
+
+_SCRIPT_TIMEOUT = 600  # seconds
+
+
+class Pass(StrEnum):
+    forward = "forward"
+    forward_backward = "forward_backward"
+
+
+def bisect(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[CASE]", help="A built-in case, or one of --cases.")
+    ] = None,
+    expr: Annotated[str | None, typer.Option(metavar="E", help="An expression: x.std()")] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", metavar="x=[…]", help="One for each input.")
+    ] = None,
+    grad: Annotated[
+        list[str] | None, typer.Option(metavar="x=[…]", help="The gradient that you expect.")
+    ] = None,
+    setup: Annotated[str, typer.Option(metavar="CODE", help="Runs before --expr.")] = "",
+    cases: options.CaseFile = None,
+    script: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A Python script. Exit status 125 skips.")
+    ] = None,
+    by: Annotated[
+        By | None,
+        typer.Option(help="By default the script's exit status if it varies, and else its output."),
+    ] = None,
+    timing: Annotated[bool, typer.Option("--timing", help="Bisect the case's speed.")] = False,
+    timed_pass: Annotated[
+        Pass, typer.Option("--pass", help="For --timing.")
+    ] = Pass.forward_backward,
+    first: Annotated[
+        str | None, typer.Option("--from", metavar="BUILD", help="By default the oldest release.")
+    ] = None,
+    last: Annotated[
+        str | None, typer.Option("--to", metavar="BUILD", help="By default the newest release.")
+    ] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Run the two sides even if they are stored.")
+    ] = False,
+    nightlies: Annotated[bool, typer.Option(help="Go on through the nightlies.")] = True,
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For the report. By default, under the store's bisect/."),
+    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="By default float32.")] = None,
+    device: options.Device = options.Device.cpu,
+    with_: options.With = None,
+    as_json: options.Json = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", min=0.1, max=86400, help="20 for a case, 600 for a script."
+        ),
+    ] = None,
+    index: options.IndexUrl = None,
+    cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
+    results: options.Results = None,
+) -> None:
+    """Narrow a change to two neighbouring builds, and draft the upstream report.
+
+    Example: gradwatch bisect --expr 'x.clamp(0, 1)' --input 'x=[0, 0.5, 1]' --from 2.9.1
+    """
+    if name and not cases and name.endswith(".toml"):
+        cases, name = Path(name), None
+    _check_options(bool(name or cases), expr, script, bool(inputs or grad or setup), by, timing)
+    packages = [parse_extra(text) for text in with_ or ()]
+    if packages and name and not cases:
+        raise BadInput("--with is for your own code, so it needs --expr, --cases or --script.")
+    if output and output.exists() and not output.is_dir():
+        raise BadInput(f"--output needs a folder, and {output} is a file.")
+    seconds = timeout or (_SCRIPT_TIMEOUT if script else options.DEFAULT_TIMEOUT)
+    lab = Lab.set_up(results, index, cache_limit, [device], seconds, packages)
+    target = lab.machine.target(device.value)
+
+    trial: Trial
+    if script:
+        trial = ScriptTrial(lab, target, script, _script_operators(script), by)
+    else:
+        if expr is None:
+            case = _named_case(name, Suite.read(cases, packages), cases, dtype, timing)
+        else:
+            digest = extras_digest(packages)
+            case = _expression_case(expr, inputs or [], grad or [], setup, dtype, digest)
+        if case.cuda_only and device != "cuda":
+            raise BadInput(f"{case.name} is for CUDA alone. Add --device cuda.")
+        if timing:
+            trial = SpeedTrial(lab, target, case, timed_pass.value)
+        else:
+            trial = CaseTrial(lab, target, case)
+    lab.check_for_gpu()
+
+    candidates = Candidates(lab.index, trial.stored_versions(), nightlies)
+    found = Bisection(Narrowing(trial, candidates.between(first, last)), candidates, again)
+    found.run(output)
+    if as_json:
+        print(data.as_json(found.rows))
+    (say if as_json else print)(printable("\n".join(found.lines)))
+    raise_for(found.failures)
+
+
+def _check_options(
+    is_case: bool,
+    expr: str | None,
+    script: Path | None,
+    has_inputs: bool,
+    by: By | None,
+    timing: bool,
+) -> None:
+    if is_case + (expr is not None) + bool(script) != 1:
+        raise BadInput("Name one thing to bisect: a CASE, --cases FILE, --expr E or --script FILE.")
+    if has_inputs and expr is None:
+        raise BadInput("--input, --grad and --setup go with --expr.")
+    if by and not script:
+        raise BadInput("--by goes with --script.")
+    if timing and script:
+        raise BadInput("--timing needs a case or --expr. A script can time itself, and exit 1.")
+
+
+def _named_case(
+    name: str | None, suite: Suite, file: Path | None, dtype: str | None, timing: bool
+) -> Case:
+    """Return the case with a name, which a file with only one case may leave out."""
+    cases = [*suite.observed, *suite.timed]
+    names = list(dict.fromkeys(case.name for case in cases))
+    if name is None and len(names) > 1:
+        raise BadInput(f"{file} has several cases. Name one of: {', '.join(names[:20])}")
+    named = [case for case in cases if name in (None, case.name)]
+    if not named:
+        ops = operators.resolve(str(name), {case.op for case in cases})
+        of_op = [case.name for case in cases if case.op in ops and (case.title or case.timed)]
+        nearest = list(dict.fromkeys(of_op))[:8] or difflib.get_close_matches(
+            str(name)[:200], names
+        )
+        hint = f" Nearest: {', '.join(nearest)}." if nearest else ""
+        raise BadInput(f"No case is called {str(name)[:200]!r}.{hint}")
+    dtypes = {case.dtype: case for case in named}
+    if dtype and dtype not in dtypes:
+        raise BadInput(f"{named[0].name} has no dtype {dtype!r}. Choose from {', '.join(dtypes)}.")
+    case = dtypes[dtype] if dtype else dtypes.get("float32", named[0])
+    if not timing and case in workloads():
+        raise BadInput(f"{case.name} is only timed. Add --timing.")
+    return case
+
+
+def _expression_case(
+    expr: str, inputs: list[str], grads: list[str], setup: str, dtype: str | None, packages: str
+) -> Case:
+    """Return the case that `--expr` and its options make up."""
+    if not inputs:
+        raise BadInput("--expr needs its inputs, such as --input 'x=[0.0, 1.0]'.")
+    try:
+        table = {"name": " ".join(expr.split()), "expr": expr, "setup": setup}
+        tensors = {
+            "inputs": typed.tensors(inputs, "--input"),
+            "grad": typed.tensors(grads, "--grad"),
+        }
+        return casefile.cases_in(table | tensors | {"dtypes": [dtype or "float32"]}, packages)[0]
+    except casefile.MISTAKES as error:
+        raise BadInput(f"The expression can't be run: {casefile.cause(error)}") from error
+
+
+def _script_operators(script: Path) -> list[str]:
+    """Return the operators that a script calls. This shows a mistake in it before any install."""
+    if not script.is_file():
+        raise BadInput(f"--script {script}: there is no such file.")
+    if script.stat().st_size > MAX_BYTES:
+        raise BadInput(f"--script {script} is larger than the limit of {MAX_BYTES:,} bytes.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(script.read_bytes())
+    except SyntaxError as error:
+        raise BadInput(f"{script}, line {error.lineno}, isn't Python: {error.msg}") from error
+    except (OSError, ValueError, RecursionError, MemoryError) as error:
+        raise BadInput(f"--script {script} can't be read: {casefile.cause(error)}") from error
+    if not tree.body:
+        raise BadInput(f"--script {script} is empty.")
+    called = (op for op, _, written in operators_in(tree) if written[-1] not in "+-*/%@")
+    return sorted(set(called), key=lambda op: (op in ("sum", "mean"), op))

@@ -1,0 +1,37 @@
+"""The command `gradwatch changes`."""
+
+from matrix.cli import options
+from matrix.history.history import History
+from matrix.render import data
+from matrix.render.changes import changes_text, disagreements_text, public_rows
+from matrix.render.terminal import say
+from matrix.render.text import printable
+from matrix.store.store import Store
+
+
+def changes(
+    op: options.Ops = None,
+    each: options.Each = False,
+    as_json: options.Json = False,
+    results: options.Results = None,
+) -> None:
+    """Show what changed between neighbouring measured builds.
+
+    Example: gradwatch changes --op std
+    """
+    history = History(Store.at(results))
+    ops = options.stored_operators(history, op)
+    found, speed, apart = history.changes(ops), history.speed_changes, history.new_disagreements
+    if ops:
+        speed, apart = speed[speed["op"].isin(ops)], apart[apart["op"].isin(ops)]
+    if as_json:
+        rows = [*public_rows(found, speed), *data.records(apart.drop(columns="case_id"))]
+        print(data.as_json(rows))
+    elif len(found) + len(speed) + len(apart):
+        texts = changes_text(found, speed, each, bool(op)), disagreements_text(apart, each)
+        print(printable("\n\n".join(filter(None, texts))))
+    elif history.builds:
+        labels = dict.fromkeys(build.label for build in history.builds)
+        say(f"No changes among the measured builds: {', '.join(labels)}.")
+    else:
+        say(options.NOTHING_MEASURED)

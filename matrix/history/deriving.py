@@ -1,0 +1,308 @@
+"""Add a store's files to a record. Only results that no build has given before are judged."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from packaging.version import Version
+
+from matrix.history.record import NOT_RUN, Cells, Record
+from matrix.history.snapshots import OutOfOrder
+from matrix.history.suite import built_in_cases, expectations
+from matrix.model import BUILD, TARGET, Result, Row, Status, TrackedCase, Verdict
+from matrix.store.rows import OUTCOME, case_from, outcomes_in
+from matrix.store.store import Store, is_published, newest
+from suites.benchmarks.case import Case
+from suites.benchmarks.judge import Expectation, elements, judge, values_differ
+from suites.benchmarks.outcome import Outcome
+from suites.oracle.eras import earlier_docs, in_its_day
+from suites.workloads import workloads
+
+_DATE = "datetime64[us, UTC]"
+_BUILD_KEY = [*TARGET, *BUILD, "published"]
+# The columns of a record's tables, with their types.
+_CASES = {
+    **dict.fromkeys(("revision", "name", "op", "dtype", "expr", "title", "rule", "text"), "str"),
+    **dict.fromkeys(("founding", "own", "observed", "superseded"), "bool"),
+    "docs_since": "str",  # the version from which today's docs hold for it
+    "date": _DATE,
+}
+_BUILDS = {
+    **dict.fromkeys((*TARGET, *BUILD, "previous"), "str"),
+    **{"published": "bool", "observed": "int64", "date": _DATE},
+}
+_RESULTS = {
+    **{"case": "int32", "key": "uint64", "steady": "bool"},
+    **dict.fromkeys(("status", "verdict", "flags", "nodes", "text"), "str"),
+}
+
+_HUGE = 1e5
+_ORDINARY = 1e3  # an input is ordinary if it is 0, or within this factor of 1
+
+
+def empty_record() -> Record:
+    tables = (_frame([], columns) for columns in (_CASES, _BUILDS, _RESULTS))
+    cases, builds, results = tables
+    return Record(cases, builds, results, np.zeros((0, 0), np.int32))
+
+
+class Extension:
+    """The work of adding files to a record. `record` is the outcome."""
+
+    def __init__(self, base: Record, files: Store) -> None:
+        self.rejudged: list[int] = []  # the results whose case now expects something else
+        self.has_orphans = False  # whether some observations are of a case that isn't stored
+        self._base = base
+        cases, edited = _with_new_cases(base.cases, files)
+        self._with_cases = Record(cases, base.builds, base.results, base.grid)
+        self._revisions = pa.array(cases["revision"].tolist(), pa.string())
+        self._era_of_case, eras = pd.factorize(cases["docs_since"])
+        self._eras = [Version(era).release for era in eras]
+        self._keys = pd.Index(base.results["key"])
+        self._unjudged: list[tuple[int, Outcome, Version]] = []  # with the case's id
+        self._builds: list[Row] = [dict(row) for row in base.builds.to_dict("records")]  # type: ignore[arg-type]
+        self._build_ids = {_build_key(row): at for at, row in enumerate(self._builds)}
+        self._observed: dict[int, list[pd.DataFrame]] = defaultdict(list)  # by the build's id
+
+        columns = ["revision", "date", "previous", *TARGET, *BUILD, *OUTCOME]
+        for published in (True, False):
+            paths = {
+                path for path in files.files("observations") if is_published(path) == published
+            }
+            for batch in files.only(paths).batches("observations", columns):
+                self._add(batch, published)
+        grid = self._grid()
+        observed = (grid != NOT_RUN).any(axis=0)
+        if (observed != cases["observed"]).any():
+            cases = cases.assign(observed=observed)
+        self.record = Record(cases, _frame(self._builds, _BUILDS), self._results(edited), grid)
+
+    def _add(self, batch: Any, published: bool) -> None:
+        positions = pc.index_in(batch["revision"], self._revisions)
+        if positions.null_count:
+            self.has_orphans = True
+            batch, positions = batch.filter(positions.is_valid()), positions.drop_null()
+        if not batch.num_rows:
+            return
+        cases = positions.to_numpy()
+        build_keys = _row_keys(batch[name] for name in (*TARGET, *BUILD))
+        _, firsts, build_of_row = np.unique(build_keys, return_index=True, return_inverse=True)
+        builds = batch.select([*TARGET, *BUILD, "previous"]).take(firsts).to_pylist()
+        versions = [Version(build["version"]) for build in builds]
+        results = self._result_ids(batch, cases, versions, build_of_row)
+        dates = batch["date"].cast(pa.int64()).to_numpy()
+        rows = pd.DataFrame({"case": cases, "result": results, "date": dates})
+        # Each build is kept as its difference from the one before, so the oldest gets its id first.
+        for at in sorted(range(len(builds)), key=versions.__getitem__):
+            build_id = self._build_id(builds[at] | {"published": published})
+            self._observed[build_id].append(rows[build_of_row == at])
+
+    def _build_id(self, build: Row) -> int:
+        at = self._build_ids.setdefault(_build_key(build), len(self._builds))
+        if at == len(self._builds):
+            self._builds.append(build)
+        elif pd.isna(self._builds[at]["previous"]):
+            self._builds[at]["previous"] = build["previous"]
+        return at
+
+    def _result_ids(
+        self, batch: Any, cases: NDArray[Any], versions: list[Version], build_of_row: NDArray[Any]
+    ) -> Cells:
+        """Return the id of each row's result, and note those that are new.
+
+        One outcome is two results if the builds that gave it are held to different docs.
+        """
+        is_early = np.array([[each.release < era for era in self._eras] for each in versions])
+        early = is_early[build_of_row, self._era_of_case[cases]]
+        keys = _row_keys([pa.array(cases), pa.array(early), *(batch[name] for name in OUTCOME)])
+        firsts = np.sort(np.unique(keys, return_index=True)[1])
+        new = firsts[self._keys.get_indexer(pd.Index(keys[firsts])) < 0]
+        if len(new):
+            self._keys = self._keys.append(pd.Index(keys[new]))
+            for row, outcome in zip(new, outcomes_in(batch.take(new)), strict=True):
+                self._unjudged.append((int(cases[row]), outcome, versions[build_of_row[row]]))
+        return np.asarray(self._keys.get_indexer(pd.Index(keys)), np.int32)
+
+    def _grid(self) -> Cells:
+        """Return the grid with the new observations, and bring each build's row up to date."""
+        grid = np.full((len(self._builds), len(self._revisions)), NOT_RUN, np.int32)
+        old_builds, old_cases = self._base.grid.shape
+        grid[:old_builds, :old_cases] = self._base.grid
+        while self._observed:
+            at, parts = self._observed.popitem()
+            rows, build = newest(pd.concat(parts), ["case"]), self._builds[at]
+            cases, results = rows["case"].to_numpy(), rows["result"].to_numpy()
+            dates = pd.to_datetime(rows["date"], unit="us", utc=True)
+            if at < old_builds:
+                # A record has only the build's newest date, so it can't place an older row.
+                replaces = (grid[at, cases] != NOT_RUN) & (grid[at, cases] != results)
+                if (dates[replaces] < build["date"]).any():
+                    raise OutOfOrder
+            grid[at, cases] = results
+            build["date"] = max(dates.max(), build.get("date", dates.max()))
+            build["observed"] = np.count_nonzero(grid[at] != NOT_RUN)
+        return grid
+
+    def _results(self, edited: Sequence[int]) -> pd.DataFrame:
+        """Return the table of results with the new ones judged, and those of edited cases too."""
+        old = self._base.results
+        self.rejudged = np.flatnonzero(old["case"].isin(edited)).tolist()
+        any_version = Version("0")  # only a user's case is edited, and it has no earlier docs
+        again = [
+            (int(old["case"].iloc[at]), result.outcome, any_version)
+            for at, result in self._base.decoded(self.rejudged).items()
+        ]
+        ids = [*self.rejudged, *range(len(old), len(self._keys))]
+        if not ids:
+            return old
+        pending = [*again, *self._unjudged]
+        tracked = self._with_cases.tracked(list({case for case, _, _ in pending}))
+        by_id = {each.id: each for each in tracked}
+        rows = [
+            _result_row(by_id[case], outcome, version) | {"key": key}
+            for (case, outcome, version), key in zip(pending, self._keys[ids], strict=True)
+        ]
+        return _replaced(old, _frame(rows, _RESULTS, ids))
+
+
+def _with_new_cases(known: pd.DataFrame, files: Store) -> tuple[pd.DataFrame, list[int]]:
+    """Return the table of cases with those that the files add, and the ids of any they edit."""
+    stored = files.current("cases")
+    ids = pd.Index(known["revision"]).get_indexer(pd.Index(stored["revision"].to_pandas()))
+    is_wanted = (ids < 0) | stored["own"].to_numpy(zero_copy_only=False).astype(bool)
+    rows = [
+        (at, row)
+        for at, row in zip(ids[is_wanted], stored.filter(is_wanted).to_pylist(), strict=True)
+        if at < 0 or row["date"] >= known["date"].iloc[at]
+    ]
+    if not rows:
+        return known, []
+    cases = [case_from(row) for _, row in rows]
+    if not all(case.own for case in cases):
+        # A built-in case takes its name and its prose from today's suite.
+        today = {case.revision: case for case in (*workloads(), *built_in_cases())}
+        cases = [today.get(case.revision, case) for case in cases]
+    expected = expectations(cases)
+    unused = iter(range(len(known), len(known) + len(rows)))
+    places = [at if at >= 0 else next(unused) for at, _ in rows]
+    new = [
+        _case_row(case, expected[case.revision]) | {"date": row["date"]}
+        for case, (_, row) in zip(cases, rows, strict=True)
+    ]
+    return _replaced(known, _frame(new, _CASES, places)), [at for at, _ in rows if at >= 0]
+
+
+def _case_row(case: Case, expected: Expectation | None) -> Row:
+    return {
+        **case._asdict(),
+        "rule": expected and expected.rule,
+        "docs_since": ".".join(map(str, earlier_docs(case)[0])) or "0",
+        "observed": False,
+        "superseded": False,
+        "text": json.dumps([case, expected]),
+    }
+
+
+def _result_row(tracked: TrackedCase, outcome: Outcome, version: Version) -> Row:
+    _, case, expected = tracked
+    verdict, reason = judge(in_its_day(case, expected, version), outcome)
+    flags = _flags(case, expected, outcome)
+    result = Result(outcome, Verdict(verdict) if verdict else None, reason, flags)
+    return {
+        "case": tracked.id,
+        "steady": result.is_steady,
+        "status": outcome.status,
+        "verdict": verdict,
+        "flags": " ".join(flags),
+        "nodes": " ".join(outcome.nodes),
+        "text": json.dumps(result),
+    }
+
+
+def _flags(case: Case, expected: Expectation | None, outcome: Outcome) -> list[str]:
+    """Return what is worth knowing about an outcome, whatever its verdict."""
+    values = [*(outcome.output or ()), *outcome.flat_grad]
+    found = {
+        "nan": any(map(math.isnan, values)),
+        "inf": any(map(math.isinf, values)),
+        "huge": _is_huge(case, outcome),
+        "position-dependent": _depends_on_position(case, expected, outcome),
+    }
+    return [flag for flag, applies in found.items() if applies]
+
+
+def _is_huge(case: Case, outcome: Outcome) -> bool:
+    """Say whether ordinary inputs give a huge gradient and, unlike exp(20), a modest output."""
+    steepest = max((abs(value) for value in outcome.flat_grad if math.isfinite(value)), default=0)
+    if steepest < _HUGE or any(abs(v) * _ORDINARY > steepest for v in outcome.output or ()):
+        return False
+    given = [*(value for tensor in case.inputs for value in tensor.values), *(case.upstream or ())]
+    return all(value == 0 or 1 / _ORDINARY <= abs(value) <= _ORDINARY for value in given)
+
+
+def _depends_on_position(case: Case, expected: Expectation | None, outcome: Outcome) -> bool:
+    if expected is None or expected.copies == 1 or outcome.status != Status.RAN:
+        return False
+    (output, grad), *others = elements(expected, outcome)
+    return any(
+        values_differ(output, other_output, expected.output, case.dtype)
+        or values_differ(grad, other_grad, expected.grad, case.dtype)
+        for other_output, other_grad in others
+    )
+
+
+def _frame(rows: list[Row], columns: dict[str, str], ids: Sequence[int] = ()) -> pd.DataFrame:
+    index = pd.Index(np.array(ids or range(len(rows)), np.int64))
+    cells = [[row[name] for name in columns] for row in rows]
+    return pd.DataFrame(cells, index, list(columns), object).astype(columns)
+
+
+def _replaced(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return a table with rows put in at their ids, which are old ones or the next free ones."""
+    kept = table[~table.index.isin(rows.index)]
+    return pd.concat([kept, rows]).sort_index().reset_index(drop=True)
+
+
+def _build_key(build: Row) -> tuple[Any, ...]:
+    return tuple(build[name] for name in _BUILD_KEY)
+
+
+def _row_keys(columns: Iterable[Any]) -> NDArray[np.uint64]:
+    """Return a 64-bit key for each row of some Arrow columns, which is equal for equal rows."""
+    first, *others = map(_column_keys, columns)
+    for other in others:
+        first = _mixed(first) + other
+    return first
+
+
+def _column_keys(column: Any) -> NDArray[np.uint64]:
+    if pa.types.is_struct(column.type):
+        return _row_keys(column.flatten())
+    if pa.types.is_list(column.type):
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int64)
+        ends = np.cumsum(lengths)
+        members = _column_keys(column.flatten())
+        places = np.arange(len(members)) - np.repeat(ends - lengths, lengths)
+        totals = np.cumsum(_mixed(members + places.astype(np.uint64)))
+        totals = np.concatenate([np.zeros(1, np.uint64), totals])
+        keys = _mixed(totals[ends] - totals[ends - lengths] + lengths.astype(np.uint64))
+        return np.where(column.is_null().to_numpy(zero_copy_only=False), np.uint64(1), keys)
+    if pa.types.is_string(column.type):
+        coded = column.fill_null("").dictionary_encode()
+        distinct = _mixed(coded.dictionary.to_numpy(zero_copy_only=False))
+        return np.asarray(distinct[coded.indices.to_numpy()])
+    values = column.to_numpy(zero_copy_only=False)
+    if values.dtype == np.float64:  # pandas would hash -0 as 0
+        values = np.where(np.isnan(values), np.nan, values).view(np.uint64)
+    return _mixed(values)
+
+
+def _mixed(values: NDArray[Any]) -> NDArray[np.uint64]:
+    return pd.util.hash_array(values, categorize=False)

@@ -1,0 +1,236 @@
+"""Derived tables, kept so that a command has to work out only what is new.
+
+A snapshot holds the tables that follow from some of a store's files. Those of the published history
+ship with the product, and others lie in the cache. When files arrive, the fullest snapshot that is
+still true is extended. A snapshot is good only for the code that made it, whatever its comments.
+"""
+
+import ast
+import contextlib
+import functools
+import hashlib
+import json
+import shutil
+import tomllib
+import uuid
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from matrix.folders import PUBLISHED, atomic, busy, cache_folder
+from matrix.store.store import Store, is_published
+
+_ROOT = Path(__file__).parents[2]
+# The source files that decide the built-in cases and their right answers.
+SUITE_CODE = (
+    *("suites/cases/*.py", "suites/oracle/*.py", "suites/catalog.py", "suites/declare.py"),
+    *("suites/dtypes.py", "suites/families.py", "suites/points.py", "suites/references.py"),
+    *("suites/revision.py", "suites/benchmarks/case.py", "suites/benchmarks/judge.py"),
+)
+# Those that decide what follows from a store.
+HISTORY_CODE = (
+    *SUITE_CODE,
+    *("suites/workloads.py", "suites/benchmarks/outcome.py", "suites/benchmarks/support.py"),
+    *("matrix/history/*.py", "matrix/store/*.py", "matrix/model.py", "matrix/operators.*"),
+)
+_MANIFEST = "manifest.json"
+_SOURCES = "sources.json"
+_KEPT = 12  # cached snapshots of one name
+
+
+class OutOfOrder(Exception):
+    """New files hold rows that are older than a snapshot's, so it can't be extended by them."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Some named tables. Each is decoded from parquet when it is first asked for."""
+
+    name: str
+    code: str  # a digest of the code that made it
+    files: frozenset[str] = frozenset()  # the store's files that it follows from
+    frames: dict[str, pd.DataFrame] = field(default_factory=dict)
+    encoded: dict[str, bytes] = field(default_factory=dict)
+
+    def __getitem__(self, table: str) -> pd.DataFrame:
+        if table not in self.frames:
+            # pandas.read_parquet would first import Arrow's datasets, which takes longer than this.
+            file = pq.ParquetFile(pa.BufferReader(self.encoded[table]))
+            self.frames[table] = file.read().to_pandas()
+        return self.frames[table]
+
+    @property
+    def tables(self) -> list[str]:
+        return sorted({*self.frames, *self.encoded})
+
+
+@dataclass(frozen=True)
+class Derived:
+    """The tables that extending a snapshot gave."""
+
+    frames: dict[str, pd.DataFrame]
+    is_whole: bool = True  # if not, rows were passed over that a later file may make sense of
+
+
+# Takes a snapshot, or None, and a view of the files that it lacks.
+Extend = Callable[[Snapshot | None, Store], Derived]
+
+
+def up_to_date(name: str, store: Store, tables: Sequence[str], extend: Extend) -> Snapshot:
+    """Return the snapshot that follows from all the readable files of some of a store's tables."""
+    files = {file_identity(path): path for table in tables for path in store.files(table)}
+    code = code_digest(HISTORY_CODE)
+    for base in recall(name, code, files):
+        with contextlib.suppress(OutOfOrder):
+            return _extended(base, store, files, extend)
+    return _extended(Snapshot(name, code), store, files, extend)
+
+
+def _extended(base: Snapshot, store: Store, files: Mapping[str, Path], extend: Extend) -> Snapshot:
+    """Add the files that `base` lacks. A damaged one is left out, and so is tried each time."""
+    readable = {key: path for key, path in files.items() if path not in store.damaged}
+    new = {path for key, path in readable.items() if key not in base.files}
+    if base.tables and not new:
+        return base
+    with busy():
+        derived = extend(base if base.tables else None, store.only(new))
+    if new & store.damaged:  # none of its rows may stay, even those before the damage
+        return _extended(base, store, files, extend)
+    unchanged = {
+        table: content
+        for table, content in base.encoded.items()
+        if derived.frames[table] is base.frames.get(table)
+    }
+    snapshot = Snapshot(base.name, base.code, frozenset(readable), derived.frames, unchanged)
+    if new and derived.is_whole:
+        keep(snapshot)
+    return snapshot
+
+
+def file_identity(path: Path) -> str:
+    """Return a text that changes if a store's file does. An install resets a shipped one's time."""
+    stat = path.stat()
+    identity = f"{path.parent.name}/{path.name} {stat.st_size}"
+    return identity if is_published(path) else f"{identity} {stat.st_mtime_ns}"
+
+
+def recall(name: str, code: str, files: Collection[str] = ()) -> Iterator[Snapshot]:
+    """Yield the snapshots that follow from none but these files, the fullest first."""
+    found = []
+    for folder in (*_cached(name), PUBLISHED / "derived" / name):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            manifest = json.loads((folder / _MANIFEST).read_text())
+            if manifest["code"] == code and all(file in files for file in manifest["files"]):
+                found.append((folder, manifest))
+    for folder, manifest in sorted(found, key=lambda each: -len(each[1]["files"])):
+        checksums = manifest["tables"]
+        try:
+            encoded = {table: (folder / f"{table}.parquet").read_bytes() for table in checksums}
+        except OSError:  # another process has just cleaned it away
+            continue
+        if {table: zlib.crc32(content) for table, content in encoded.items()} == checksums:
+            if PUBLISHED not in folder.parents:
+                with contextlib.suppress(OSError):
+                    folder.touch()
+            yield Snapshot(name, code, frozenset(manifest["files"]), encoded=encoded)
+
+
+def keep(snapshot: Snapshot) -> None:
+    """Put a snapshot in the cache. Where that can't be written, the work is done again later."""
+    with contextlib.suppress(OSError):
+        _write(snapshot, _cache() / f"{snapshot.name}-{uuid.uuid4().hex}", compression_level=1)
+        for stale in _cached(snapshot.name)[_KEPT:]:
+            shutil.rmtree(stale)
+        for earlier_form in _cache().glob(f"*-{'[0-9a-f]' * 16}.parquet"):
+            earlier_form.unlink()
+
+
+def ship(snapshots: Sequence[Snapshot], published: Path) -> None:
+    """Write snapshots beside a published history. A table that is the same keeps its very bytes."""
+    for snapshot in snapshots:
+        frames = {table: snapshot[table] for table in snapshot.tables}
+        afresh = Snapshot(snapshot.name, snapshot.code, snapshot.files, frames)
+        _write(afresh, published / "derived" / snapshot.name, compression_level=17)
+    digests = {_digest(path.read_bytes()): _meaning(path) for path in _sources(HISTORY_CODE)}
+    with atomic(published / "derived" / _SOURCES) as draft:
+        draft.write_text(json.dumps(digests, indent=0, sort_keys=True) + "\n")
+
+
+def _write(snapshot: Snapshot, folder: Path, compression_level: int) -> None:
+    """Write the tables, and last the manifest, without which they are never read."""
+    checksums = {}
+    for table in snapshot.tables:
+        content = snapshot.encoded.get(table)
+        if content is None:
+            rows = pa.Table.from_pandas(snapshot[table], preserve_index=False)
+            buffer = pa.BufferOutputStream()
+            pq.write_table(rows, buffer, compression="zstd", compression_level=compression_level)
+            content = buffer.getvalue().to_pybytes()
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{table}.parquet").write_bytes(content)
+        checksums[table] = zlib.crc32(content)
+    manifest = {"code": snapshot.code, "files": sorted(snapshot.files), "tables": checksums}
+    (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _cache() -> Path:
+    return cache_folder() / "derived"
+
+
+def _cached(name: str) -> list[Path]:
+    """Return the folders of the cached snapshots of one name, the most recently used first."""
+    used = {}
+    with contextlib.suppress(OSError):
+        for folder in _cache().glob(f"{name}-{'[0-9a-f]' * 32}"):
+            with contextlib.suppress(FileNotFoundError):
+                used[folder] = folder.stat().st_mtime_ns
+    return sorted(used, key=used.__getitem__, reverse=True)
+
+
+@functools.cache
+def code_digest(patterns: tuple[str, ...]) -> str:
+    """Return a digest of what some source files do, without their comments and docstrings.
+
+    Parsing them all would slow every command, so the digest of each file's meaning ships under the
+    digest of its bytes. Only a file that has been edited since is parsed.
+    """
+    shipped = PUBLISHED / "derived" / _SOURCES
+    known = json.loads(shipped.read_text()) if shipped.exists() else {}
+    meanings = [
+        known.get(_digest(path.read_bytes())) or _meaning(path) for path in _sources(patterns)
+    ]
+    return _digest(" ".join(meanings).encode())
+
+
+def _sources(patterns: Sequence[str]) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(_ROOT.glob(pattern))]
+
+
+def _meaning(path: Path) -> str:
+    text = path.read_text(encoding="utf-8")
+    if path.suffix == ".toml":
+        return _digest(json.dumps(tomllib.loads(text)).encode())
+    return _digest(json.dumps(_outline(ast.parse(text))).encode())
+
+
+def _outline(node: object) -> object:
+    """Return a syntax tree as plain data. Unlike ast.dump, this is the same on every Python."""
+    if isinstance(node, list):
+        return [_outline(child) for child in node if not _is_docstring(child)]
+    if isinstance(node, ast.AST):
+        fields = {name: value for name, value in ast.iter_fields(node) if value not in (None, [])}
+        return [type(node).__name__, {name: _outline(value) for name, value in fields.items()}]
+    return ascii(node)
+
+
+def _is_docstring(node: object) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,180 @@
+"""What cases did along a series of builds, and what is still wrong at its end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
+from matrix.model import MeasuredBuild, Result, Series, Status, TrackedCase, Verdict
+
+CRASHES, WRONG, EXPLOSIONS = "Crashes and hangs", "Wrong results", "Silent explosions"
+
+
+@dataclass(frozen=True)
+class Span:
+    """A run of builds in which a case stays the same."""
+
+    builds: Sequence[MeasuredBuild]
+    result: Result | None  # that of its newest build; None if the case wasn't run
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One case along one series."""
+
+    tracked: TrackedCase
+    series: Series
+    spans: list[Span]
+
+    @property
+    def results(self) -> list[Result]:
+        return [span.result for span in self.spans if span.result]
+
+    @property
+    def is_notable(self) -> bool:
+        """Say whether the case ever changed, went wrong or exploded."""
+        ran = [result for result in self.results if result.status != Status.UNSUPPORTED]
+        is_faulty = any(each.verdict == Verdict.WRONG or "huge" in each.flags for each in ran)
+        return len(ran) > 1 or is_faulty
+
+
+@dataclass(frozen=True)
+class LastingFault:
+    """A case that is at fault in a build, and the unbroken run of builds in which it has been."""
+
+    tracked: TrackedCase
+    result: Result
+    builds: Sequence[MeasuredBuild]
+    before: MeasuredBuild | None  # the last build that did otherwise
+    is_new_there: bool  # whether that build couldn't run the case at all
+
+
+def series_with(record: Record, cases: Ids | None) -> list[Series]:
+    """Return the series that ran any of the cases, each with only the builds that did.
+
+    The CPU comes before CUDA, the published history before a user's, and then the fullest first.
+    """
+    found: list[tuple[Series, int]] = []
+    for series in record.series:
+        counts = [build.observed for build in series.builds]
+        if cases is not None:
+            counts = (record.cells(series.builds, cases) != NOT_RUN).sum(axis=1).tolist()
+        builds = [build for build, count in zip(series.builds, counts, strict=True) if count]
+        if builds:
+            found.append((replace(series, builds=builds), sum(counts)))
+    found.sort(key=lambda each: (each[0].target.device, not each[0].published, -each[1]))
+    distinct: list[Series] = []
+    for series, _ in found:  # a user's newest builds can be in two series
+        if not any(set(series.builds) <= set(other.builds) for other in distinct):
+            distinct.append(series)
+    return distinct
+
+
+def by_best_series(record: Record, cases: Ids) -> list[tuple[Series, list[int]]]:
+    """Group the cases by the series that says most about each, in the order of `series_with`."""
+    ids, scores = np.asarray(cases, np.intp), []
+    for series in record.series:
+        has_run = record.cells(series.builds, ids) != NOT_RUN
+        is_published = np.array([build.published for build in series.builds])
+        ran, ran_published = has_run.sum(axis=0), has_run[is_published].any(axis=0)
+        on_cpu = np.full(len(ids), series.target.device == "cpu")
+        scores.append(zip(ran > 0, on_cpu, ran_published, ran, strict=True))
+    best = [each.index(max(each)) for each in zip(*scores, strict=True)]
+    groups = []
+    for at in sorted(set(best)):
+        members = ids[np.array(best) == at].tolist()
+        has_run = (record.cells(record.series[at].builds, members) != NOT_RUN).any(axis=1)
+        builds = [each for each, ran in zip(record.series[at].builds, has_run, strict=True) if ran]
+        groups.append((replace(record.series[at], builds=builds), members))
+    return sorted(groups, key=lambda group: group[0].target.device)
+
+
+def timelines(record: Record, changes: pd.DataFrame, series: Series, cases: Ids) -> list[Timeline]:
+    """Return each case's timeline. A span ends at a change or a new verdict, not at rounding."""
+    cells = record.cells(series.builds, cases)
+    used, inverse = np.unique(cells, return_inverse=True)
+    described = record.results[["status", "verdict"]].reindex(used).fillna("")
+    states = pd.factorize(described["status"] + described["verdict"])[0][inverse]
+    starts = np.diff(states.reshape(cells.shape), axis=0, prepend=-1) != 0
+    ids = pd.Index([build.id for build in series.builds])
+    rows = ids.get_indexer(pd.Index(changes["after_id"]))
+    columns = pd.Index(cases).get_indexer(pd.Index(changes["case_id"]))
+    is_here = (rows >= 0) & (columns >= 0) & changes["before_id"].isin(ids).to_numpy()
+    starts[rows[is_here], columns[is_here]] = True
+    return _cut(record, series, cases, cells, starts)
+
+
+def exact_timeline(record: Record, series: Series, case: int) -> Timeline:
+    """Return a case's timeline with a new span at any difference in its values, however small."""
+    cells = record.cells(series.builds, [case])
+    looks = {at: _look(result) for at, result in record.decoded(cells.ravel()).items()}
+    states = pd.factorize(np.array([looks.get(at, "") for at in cells.ravel().tolist()]))[0]
+    starts = np.diff(states, prepend=-1) != 0
+    return _cut(record, series, [case], cells, starts[:, None])[0]
+
+
+def _cut(record: Record, series: Series, cases: Ids, cells: Cells, starts: Mask) -> list[Timeline]:
+    """Cut the series into spans for each case, at the builds that `starts` marks."""
+    is_last = np.roll(starts, -1, axis=0)
+    results = record.decoded(np.unique(cells[is_last]))
+    found = []
+    for at, tracked in enumerate(record.tracked(cases)):
+        bounds = zip(_marked(starts[:, at]), _marked(is_last[:, at]), strict=True)
+        spans = [Span(series.builds[a : b + 1], results.get(cells[b, at])) for a, b in bounds]
+        found.append(Timeline(tracked, series, spans))
+    return found
+
+
+def _marked(mask: Mask) -> list[int]:
+    return [int(at) for at in np.flatnonzero(mask)]
+
+
+def _look(result: Result) -> str:
+    """Return a text that is the same for results that a table would show alike."""
+    outcome = result.outcome
+    if not result.tells:
+        return f"{outcome.status} {result.verdict}"
+    values = [[value + 0.0 for value in part] for part in (outcome.output or (), outcome.flat_grad)]
+    return repr((outcome.status, outcome.error, outcome.shape, values, result.verdict))
+
+
+def still_wrong(
+    record: Record, builds: Sequence[MeasuredBuild], wanted: Mask
+) -> dict[str, list[LastingFault]]:
+    """Return the faults of the last of the builds, under three headings, the plainest first."""
+    results = record.results
+    ends = record.has_status(Status.CRASHED, Status.TIMED_OUT) & record.is_steady
+    is_wrong = record.where(results["verdict"] == Verdict.WRONG)
+    is_huge = record.where(results["flags"].str.contains("huge"))
+    is_huge &= ~is_wrong & record.has_status(Status.RAN)
+    latest = record.row(builds[-1])
+    return {
+        CRASHES: _lasting(record, builds, ends[latest] & wanted, ends),
+        WRONG: _lasting(record, builds, (is_wrong & ~ends)[latest] & wanted, is_wrong),
+        EXPLOSIONS: _lasting(record, builds, is_huge[latest] & wanted, is_huge),
+    }
+
+
+def _lasting(
+    record: Record, builds: Sequence[MeasuredBuild], chosen: Mask, is_fault: Mask
+) -> list[LastingFault]:
+    cases = np.flatnonzero(chosen)
+    cells = record.cells(builds, cases)
+    holds, lacks = is_fault[cells], record.has_status(Status.UNSUPPORTED)[cells]
+    does_otherwise = record.is_steady[cells] & ~holds
+    results, faults = record.decoded(cells[-1]), []
+    for at, tracked in enumerate(record.tracked(cases)):
+        last = max(_marked(does_otherwise[:, at]), default=-1)
+        run = [builds[row] for row in _marked(holds[:, at]) if row > last]
+        before = builds[last] if last >= 0 else None
+        is_new_there = before is not None and bool(lacks[last, at])
+        faults.append(LastingFault(tracked, results[cells[-1, at]], run, before, is_new_there))
+
+    def prominence(fault: LastingFault) -> tuple[object, ...]:
+        case = fault.tracked.case
+        plainness = case.dtype != "float32", len(case.name), case.op, case.name, case.dtype
+        return not case.title, -len(fault.builds), *plainness
+
+    return sorted(faults, key=prominence)

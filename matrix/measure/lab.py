@@ -1,0 +1,132 @@
+"""What a measuring command works with: its cases, its builds, this machine and the store."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from matrix import operators
+from matrix.builds import environments, specs
+from matrix.builds.environments import Environments
+from matrix.builds.index import Index, configured_url
+from matrix.builds.installing import Extra, extras_digest, with_extras
+from matrix.builds.interpreter import Interpreter
+from matrix.builds.specs import Build
+from matrix.errors import BadInput, Unavailable
+from matrix.history.suite import built_in_cases
+from matrix.measure.machine import NO_GPU, Machine, this_machine
+from matrix.store.store import Store
+from suites import casefile
+from suites.benchmarks.case import Case
+from suites.workloads import workloads
+
+
+@dataclass(frozen=True)
+class Lab:
+    """A lab is where and how one command measures."""
+
+    store: Store  # with the published history, unless --results is given
+    environments: Environments
+    machine: Machine
+    devices: Sequence[str]  # those that were asked for and that the machine has
+    needs_cuda: bool  # CUDA was asked for by name, so going without it is a failure
+    packages: Sequence[Extra]
+    timeout: float  # seconds for one case
+
+    @classmethod
+    def set_up(
+        cls,
+        results: Path | None,
+        index: str | None,
+        cache_limit: float,
+        devices: Sequence[str] | None,
+        timeout: float,
+        packages: Sequence[Extra] = (),
+    ) -> "Lab":
+        """Make a lab from a command's options. Without `devices`, it takes all that there are."""
+        machine, named = this_machine(), list(dict.fromkeys(map(str, devices or ())))
+        present = [each for each in named or ("cpu", "cuda") if each == "cpu" or machine.gpu]
+        driver = machine.driver if "cuda" in present else None
+        cached = Environments(Index(index, driver), cache_limit * environments.GB)
+        return cls(Store.at(results), cached, machine, present, "cuda" in named, packages, timeout)
+
+    @property
+    def own_store(self) -> Store:
+        """Return the user's results alone. The published history never stands in for work."""
+        return self.store.own()
+
+    @property
+    def index(self) -> Index:
+        return self.environments.index
+
+    @property
+    def uses_cuda(self) -> bool:
+        """Say whether releases are installed with CUDA."""
+        return "cuda" in self.devices
+
+    def check_for_gpu(self) -> None:
+        """Stop the command if it asked for CUDA and the machine has no GPU."""
+        if self.needs_cuda and not self.machine.gpu:
+            raise Unavailable(f"cuda wasn't run. {NO_GPU}")
+
+    def resolve(self, spec: str) -> list[Build]:
+        """Return the builds that a user's text means. One that is known here needs no network."""
+        measured = self.own_store.distinct("observations", "version", source=["index"])
+        known = {*map(Version, measured), *environments.installed()}
+        index = self.index
+        return specs.resolve(spec, lambda: [*index.releases], known, lambda: [*index.nightlies])
+
+    def has(self, build: Build) -> bool:
+        """Say whether a build can be opened without an install."""
+        return self.environments.has(build, self.uses_cuda)
+
+    @contextlib.contextmanager
+    def open(self, build: Build) -> Iterator[Interpreter]:
+        """Yield a build's Python, with the packages of `--with` on its path."""
+        is_nightly = isinstance(build, Version) and build.is_devrelease
+        index = configured_url() if is_nightly else self.index.url  # a nightly index has few others
+        with (
+            self.environments.open(build, self.uses_cuda) as plain,
+            with_extras(plain, self.packages, index) as interpreter,
+        ):
+            yield interpreter
+
+
+@dataclass(frozen=True)
+class Suite:
+    """The cases that a command observes, and those that it times."""
+
+    observed: Sequence[Case]
+    timed: Sequence[Case] = ()
+
+    @classmethod
+    def read(cls, file: Path | None, packages: Sequence[Extra] = ()) -> "Suite":
+        """Return the cases of a user's file, or else the built-in ones."""
+        if file is None:
+            if packages:
+                raise BadInput(
+                    "--with installs a package for your own cases, so it needs --cases FILE."
+                )
+            cases = built_in_cases()
+            return cls(cases, [*workloads(), *(case for case in cases if case.timed)])
+        try:
+            cases = casefile.read(file, extras_digest(packages))
+        except casefile.BadCaseFile as error:
+            raise BadInput(error) from error
+        return cls(cases, [case for case in cases if case.timed])
+
+    def of_operators(self, names: Sequence[str] | None) -> "Suite":
+        """Keep the operators that `--op` names, if it names any."""
+        if not names:
+            return self
+        known = {case.op for case in self.observed or self.timed}
+        ops = operators.resolve_all(names, known, "case" if self.observed else "timed case")
+        return Suite(
+            observed=[case for case in self.observed if case.op in ops],
+            timed=[case for case in self.timed if case.op in ops],
+        )
+
+    def untimed(self) -> "Suite":
+        return Suite(self.observed)

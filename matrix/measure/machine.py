@@ -1,0 +1,138 @@
+"""This machine, described without torch and without its name, and how a build is started on it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+
+import suites.benchmarks
+from matrix.builds.interpreter import Interpreter, variables
+from matrix.model import AMD, Target
+from matrix.store.rows import Run
+
+NO_GPU = "nvidia-smi shows no GPU on this machine."
+
+# What torch asks of a processor before it takes each family of kernels.
+_VECTORS = {
+    "avx512": {"avx512vl", "avx512bw", "avx512dq", "fma"},
+    "avx2": {"avx2", "fma"},
+    "sve": {"sve"},
+}
+
+THREADS = 1
+
+_SETTINGS = {
+    "OMP_NUM_THREADS": str(THREADS),
+    "MKL_NUM_THREADS": str(THREADS),
+    "OPENBLAS_NUM_THREADS": str(THREADS),
+    "NVIDIA_TF32_OVERRIDE": "0",
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi numbers them
+    # glibc would otherwise decide from a process's past whether a large tensor costs page faults.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A machine is a processor, and perhaps one GPU."""
+
+    cpu: str
+    cpu_kind: str
+    gpu: str | None
+    driver: str | None
+
+    def target(self, device: str) -> Target:
+        return Target(device, str(self.gpu) if device == "cuda" else self.cpu_kind)
+
+    def describe_run(self, torch: Interpreter, device: str, cudnn: object = None) -> Run:
+        """Return the columns of a run that is made here and now."""
+        on_gpu = device == "cuda"
+        return Run(
+            version=torch.version,
+            build=torch.build,
+            commit=torch.commit,
+            source="index" if torch.managed else "interpreter",
+            previous=torch.previous,
+            python=torch.python,
+            packages=torch.extra_packages,
+            **self.target(device).columns(),
+            machine=self.digest,
+            cpu=self.cpu,
+            gpu=self.gpu if on_gpu else None,
+            driver=self.driver if on_gpu else None,
+            cudnn_version=str(cudnn) if cudnn else None,
+            threads=THREADS,
+            tf32=False,
+            date=datetime.now(timezone.utc),
+        )
+
+    @property
+    def digest(self) -> str:
+        """Return what keeps this machine's times apart from others', without naming it."""
+        return hashlib.sha256(f"{platform.node()} {self.cpu} {self.gpu}".encode()).hexdigest()[:8]
+
+
+def this_machine() -> Machine:
+    path = Path("/proc/cpuinfo")
+    lines = path.read_text().splitlines() if path.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (s.partition(":") for s in lines)}
+    flags = set((fields.get("flags") or fields.get("Features", "")).split())
+    native = next((name for name, needs in _VECTORS.items() if needs <= flags), "default")
+    vector = os.environ.get("ATEN_CPU_CAPABILITY") or native
+    model = fields.get("model name") or platform.processor() or platform.machine()
+    kind = f"{platform.machine()} {vector}"
+    if model.startswith(AMD):
+        kind += f" {AMD}"
+    return Machine(model, kind, *_gpu())
+
+
+def gpu_choice() -> str:
+    """Return the one GPU that is described and measured, which is the first that is visible."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+
+
+def _gpu() -> tuple[str, str] | tuple[None, None]:
+    if gpu_choice() in ("", "-1"):
+        return None, None
+    query = ["nvidia-smi", "--query-gpu=index,uuid,name,driver_version", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return None, None
+    gpus = [line.split(", ") for line in listing.stdout.splitlines()]
+    # A scheduler may number the GPUs its own way, and then it shows nvidia-smi only ours.
+    chosen = [gpu for gpu in gpus if gpu_choice() in gpu[:2]] or gpus
+    return (chosen[0][2], chosen[0][3]) if chosen else (None, None)
+
+
+def build_variables(interpreter: Interpreter, *first_on_path: Path) -> dict[str, str]:
+    """Return the environment variables that every process of a build starts with."""
+    given = variables(interpreter.managed)
+    path = [*map(str, (*first_on_path, *interpreter.extra_path)), given.get("PYTHONPATH")]
+    joined = os.pathsep.join(filter(None, path))
+    programs = [*(each / "bin" for each in interpreter.extra_path), interpreter.executable.parent]
+    return {
+        **given,
+        # So that `python` and `pip` mean this build's, as they would after activating it.
+        "PATH": os.pathsep.join([*map(str, programs), given.get("PATH", os.defpath)]),
+        **_SETTINGS,
+        "CUDA_VISIBLE_DEVICES": gpu_choice(),
+        "PYTHONPATH": joined,
+        "ASV_PYTHONPATH": joined,  # without it, asv's script takes PYTHONPATH off the path again
+    }
+
+
+def copy_benchmarks(target: Path) -> None:
+    """Copy the benchmarks. If a build imported ours, the host's packages would come along."""
+    copy_package(Path(suites.benchmarks.__file__).parent, target)
+
+
+def copy_package(package: Path, target: Path) -> None:
+    shutil.copytree(package, target, ignore=shutil.ignore_patterns("__pycache__"))

@@ -1,1 +1,0 @@
-"""Run cases on a build, through asv."""

@@ -1,0 +1,102 @@
+"""Turn a name that a user typed, or that their code uses, into the operators it stands for.
+
+Cases are filed under one name for each operator. operators.toml holds torch's other names for it.
+"""
+
+import difflib
+import functools
+import re
+import sys
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from matrix.errors import BadInput
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:  # in a pack
+    import tomli as tomllib
+
+# Everything that is called in these is an operator, unless operators.toml says otherwise.
+_HOMES = ("", "nn", "nn.functional", "linalg", "special", "fft", "Tensor", "ops.aten")
+_SETTINGS = ("set_", "get_", "is_", "_")
+
+
+def resolve(name: str, known: Collection[str]) -> list[str]:
+    """Return those of the known operators that a typed name stands for, if any.
+
+    `clamp`, `torch.clip`, `Tensor.clamp_` and `Clamp` are one operator, and so are `layer_norm`,
+    `nn.LayerNorm` and `layernorm`.
+    """
+    name = name.strip()
+    if name in known:
+        return [name]
+    last = name.rpartition(".")[2].removesuffix("()")
+    if last in known:
+        return [last]
+    by_spelling = {_spelling(op): op for op in known}
+    spellings = map(_spelling, operators_of(last))
+    return [by_spelling[spelling] for spelling in spellings if spelling in by_spelling]
+
+
+def resolve_all(names: Iterable[str], known: Collection[str], what: str = "case") -> list[str]:
+    """Return the operators that the values of `--op` stand for, and refuse an unknown one."""
+    found = []
+    for name in names:
+        ops = resolve(name, known)
+        if not ops:
+            hint = nearest(name.rpartition(".")[2], known)
+            raise BadInput(f"No {what} has the operator {name[:200]!r}.{hint}")
+        found += ops
+    return list(dict.fromkeys(found))
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the known names most like a mistyped one, or nothing."""
+    matches = difflib.get_close_matches(name[:200], known)
+    return f" Nearest: {', '.join(matches)}." if matches else ""
+
+
+def _spelling(op: str) -> str:
+    return op.lower().replace("_", "")
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    listed = tomllib.loads(Path(__file__).with_name("operators.toml").read_text(encoding="utf-8"))
+    return listed | {key: set(listed[key].split()) for key in ("methods", "not_operators")}
+
+
+def operators_of(name: str) -> list[str]:
+    """Return the operators behind a name such as `clamp_`, `clip`, `LayerNorm` or `linalg.inv`.
+
+    A name that has no alias stands for itself, whether or not it has a case.
+    """
+    same_as = _table()["same_as"]
+    last = name.rpartition(".")[2].removesuffix("_").removeprefix("Lazy")
+    for form in (name, last, re.sub(r"\dd$", "", last)):
+        if form in same_as:
+            return list(same_as[form].split())
+    return [re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", last).lower()]
+
+
+def of_method(name: str) -> list[str]:
+    """Return the operators behind a method's name, or none if no gradient flows through it."""
+    return operators_of(name) if name.removesuffix("_") in _table()["methods"] else []
+
+
+def of_path(path: str, is_called: bool) -> list[str]:
+    """Return the operators behind a full name in code, such as torch.nn.functional.relu."""
+    inside = re.sub(r"^torch\.|(?<=\.)modules\.(\w+\.)?", "", path)
+    inside = re.sub(r"^(ops\.aten\.\w+)\.\w+$", r"\1", inside)  # without the overload's name
+    home, _, name = inside.rpartition(".")
+    if name.endswith("detect_anomaly") or (home == "nn.utils" and name.startswith("clip_grad")):
+        return operators_of(name)
+    if home not in _HOMES or name in _table()["not_operators"] or name.startswith(_SETTINGS):
+        return []
+    if home == "Tensor" or (home == "" and not is_called):  # torch.float32 is no operator
+        return of_method(name)
+    if name[0].isupper() != (home == "nn"):  # torch.Tensor, or nn.init
+        return []
+    return operators_of(inside)

@@ -1,0 +1,96 @@
+"""Bring the published history up to date: measure what it lacks, and compact it for shipping."""
+
+import shutil
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from matrix.history import snapshots
+from matrix.history.history import History
+from matrix.history.suite import all_expectations, built_in_cases
+from matrix.measure.lab import Lab, Suite
+from matrix.measure.measurer import Failure, Measurer
+from matrix.store.store import PUBLISHED_STEM, SAME_MEASUREMENT, Store, is_published
+from suites.benchmarks.case import Case
+from suites.workloads import workloads
+
+_COMPRESSION = {"compression_level": 17, "row_group_size": 250_000}
+
+
+def measure_missing(lab: Lab, releases: Sequence[Version], timing: bool) -> list[Failure]:
+    """Measure the cases and the speeds that some releases lack, and return any failures."""
+    suite = Suite.read(None)
+    listed = list(lab.index.releases)
+    baselines = timed_releases(listed) if timing else {}
+    previous = dict(zip(listed[1:], listed, strict=False))
+    failures = []
+    for release in releases:
+        held, baseline = _observed(lab.store, release), baselines.get(release)
+        cases = [case for case in suite.observed if case.revision not in held]
+        if cases and release in previous:
+            failures += _bridge(lab, cases, previous[release])
+        due = _untimed(lab.store, suite.timed, release, baseline) if release in baselines else []
+        measurer = Measurer(lab, Suite(cases, due))
+        measurer.run([release], baseline)
+        failures += measurer.failures
+    return failures
+
+
+def timed_releases(releases: Sequence[Version]) -> dict[Version, Version | None]:
+    """Return the newest patch of each minor, with that of the minor before as its baseline."""
+    newest = list({release.release[:2]: release for release in sorted(releases)}.values())
+    return dict(zip(newest, [None, *newest], strict=False))
+
+
+def _bridge(lab: Lab, cases: Sequence[Case], before: Version) -> list[Failure]:
+    """Measure the release before too, since a change shows only on one kind of hardware."""
+    held = _observed(lab.store, before)
+    measurer = Measurer(lab, Suite([case for case in cases if case.revision in held]))
+    if measurer.lacks(before):
+        measurer.run([before])
+    return measurer.failures
+
+
+def _observed(store: Store, release: Version) -> set[str]:
+    """Return the revisions that a release has run, on any kind of CPU."""
+    return store.distinct("observations", "revision", version=[str(release)], device=["cpu"])
+
+
+def _untimed(
+    store: Store, cases: Sequence[Case], release: Version, baseline: Version | None
+) -> list[Case]:
+    """Return the cases still to time. Unlike `run`, this accepts another machine's pairs."""
+    times = store.read("timings", ["revision", "seconds"], version=[str(release)])
+    pairs = store.read(
+        "comparisons", ["revision"], version=[str(release)], base_version=[str(baseline)]
+    )
+    is_done = times["revision"].isin(pairs["revision"]) | times["seconds"].isna() | (not baseline)
+    done = set(times.loc[is_done, "revision"])
+    return [case for case in cases if case.revision not in done]
+
+
+def prepare_to_ship(store: Store) -> None:
+    """Compact each of a store's tables, and write the derived ones beside them."""
+    revisions = {case.revision for case in (*built_in_cases(), *workloads())}
+    for table in SAME_MEASUREMENT:
+        _compact(store, table, revisions)
+    shutil.rmtree(store.folder / "asv", ignore_errors=True)
+    snapshots.ship([*History(store).snapshots(), all_expectations()], store.folder)
+
+
+def _compact(store: Store, table: str, revisions: set[str]) -> None:
+    """Rewrite a table as one file. With each case's rows together, repeats cost almost nothing.
+
+    Cases that have left the suite are dropped. The old files go last, so an interruption loses
+    nothing.
+    """
+    files = store.files(table)
+    is_compact = [is_published(path) for path in files] == [True]
+    if not files or (is_compact and store.distinct(table, "revision") <= revisions):
+        return
+    rows = store.current(table, None, revision=revisions)
+    order = ["op", "name" if table == "cases" else "case", "dtype", *SAME_MEASUREMENT[table]]
+    keys = rows.select(order).to_pandas().sort_values(order)
+    store.add_table(table, PUBLISHED_STEM, rows.take(keys.index.to_numpy()), **_COMPRESSION)
+    for path in set(files) - store.damaged:
+        path.unlink()

@@ -1,1 +1,0 @@
-"""The history that ships with the product."""

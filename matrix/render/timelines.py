@@ -1,0 +1,163 @@
+"""What a case did over the builds, in words and tables, and whether torch is to blame for it."""
+
+import itertools
+from collections.abc import Sequence
+
+from matrix.history import wording
+from matrix.history.timelines import LastingFault, Span, Timeline
+from matrix.model import RIGHT, MeasuredBuild, Row, Thread, Verdict
+from matrix.render.changes import intent
+from matrix.render.text import aligned
+from suites.benchmarks.case import Case
+
+
+def extent(builds: Sequence[MeasuredBuild]) -> str:
+    """Name a run of builds, such as "1.0.0 to 1.6.0"."""
+    if len(builds) == 1:
+        return builds[0].label
+    return f"{builds[0].label} to {builds[-1].label}"
+
+
+def story(timeline: Timeline) -> str:
+    """Tell a case's gradients, such as "NaN in 1.0.0 to 1.6.0, then 0 in 1.7.0 to 2.16.0"."""
+    told: list[tuple[str, list[MeasuredBuild]]] = []
+    for span in timeline.spans:
+        if span.result and span.result.tells:
+            summary = wording.summary(span.result.outcome)
+            if not told or told[-1][0] != summary:
+                told.append((summary, []))
+            told[-1][1].extend(span.builds)
+    return ", then ".join(f"{what} in {extent(builds)}" for what, builds in told)
+
+
+def blame(timeline: Timeline) -> str:
+    """Answer "Is it torch or me?" from a case's verdicts, in a sentence or two."""
+    runs = _runs_of_verdicts(timeline)
+    if not runs:
+        return "There is no verdict: nothing is expected of this case, or no build could run it."
+    verdict_now, newest = runs[-1][0], runs[-1][1][-1].label
+    wrong = [builds for verdict, builds in runs if verdict == Verdict.WRONG]
+    if not wrong:
+        excuses = [each.reason for each in timeline.results if each.verdict == Verdict.UNSPECIFIED]
+        if not excuses:
+            return f"It isn't a fault of torch: no measured build is wrong, and {newest} is right."
+        if verdict_now == Verdict.OK:
+            return f"{newest} is right, and earlier builds aren't blamed. {excuses[-1]}"
+        return f"torch isn't blamed. {excuses[-1]}"
+    when = " and in ".join(map(extent, wrong))
+    if wrong[0][0] == timeline.series.builds[0]:
+        when += ", and perhaps earlier"
+    if verdict_now == Verdict.WRONG:
+        return f"It is torch: wrong in {when}. No measured build has a fix."
+    last_wrong = max(at for at, (verdict, _) in enumerate(runs) if verdict == Verdict.WRONG)
+    fix = next((builds[0] for verdict, builds in runs[last_wrong:] if verdict == Verdict.OK), None)
+    if fix is None:
+        return f"It was torch: wrong in {when}. What {newest} does isn't blamed."
+    is_release = fix.follows(wrong[-1][-1]) and not fix.version.is_devrelease
+    first = "The first release" if is_release else "The first measured build"
+    return f"It was torch: wrong in {when}. {first} with the fix is {fix.label}."
+
+
+def _runs_of_verdicts(timeline: Timeline) -> list[tuple[Verdict, list[MeasuredBuild]]]:
+    """Return the runs of builds with one verdict. A valid subgradient counts as ok here."""
+    judged = [
+        (Verdict.OK if span.result.verdict in RIGHT else span.result.verdict, span.builds)
+        for span in timeline.spans
+        if span.result and span.result.verdict
+    ]
+    return [
+        (verdict, [build for _, builds in run for build in builds])
+        for verdict, run in itertools.groupby(judged, lambda pair: pair[0])
+    ]
+
+
+def since(fault: LastingFault) -> str:
+    """Say when a lasting fault began, as exactly as the measured builds allow."""
+    first = fault.builds[0]
+    if fault.before is None:
+        return f"{first.label} or earlier"
+    if fault.is_new_there:
+        return f"{first.label}, where it first ran"
+    if not first.follows(fault.before):
+        return f"between {fault.before.label} and {first.label}"
+    return first.label
+
+
+def case_text(timelines: Sequence[Timeline], threads: Sequence[Thread]) -> str:
+    """Lay out one case for a terminal: its right answer, and its exact values in each series."""
+    _, case, expected = timelines[0].tracked
+    lines = [case.title or wording.subject(case), f"{case.expr} at {wording.inputs(case)}"]
+    if right := wording.right(expected, 7, 64):
+        lines.append(f"The expected {wording.slope_name(case)} is {right}.")
+    if expected:
+        lines.append(expected.reason)
+    for timeline in timelines:
+        table = [["version", "verdict", "output", wording.slope_name(case), "flags"]]
+        table += [[extent(span.builds), *_exact_cells(case, span)] for span in timeline.spans]
+        heading = f"On {timeline.series.name}, in {case.dtype}. {blame(timeline)}"
+        lines += ["", heading, aligned(table)]
+    for thread in threads:
+        lines += ["", f"Upstream, {intent(thread)}: {thread.url}", thread.note]
+    if case.advice:
+        lines += ["", case.advice]
+    return "\n".join(lines)
+
+
+def _exact_cells(case: Case, span: Span) -> list[str]:
+    if span.result is None:
+        return ["not run", "", "", ""]
+    outcome, verdict, _, flags = span.result
+    if not span.result.tells:
+        return [outcome.status, "", "", ""]
+    output = "" if outcome.output is None else wording.exact(case, outcome.output)
+    grads = [f"{name}: {wording.exact(case, g)}" for name, g in (outcome.grad or {}).items()]
+    return [verdict or outcome.status, output, outcome.error or ", ".join(grads), " ".join(flags)]
+
+
+def cases_text(timelines: Sequence[Timeline], each: bool) -> str:
+    """Lay out several cases of one series. Unless `each`, those that stay right are counted."""
+    shown = [timeline for timeline in timelines if each or timeline.is_notable]
+    table = [["case", "version", "verdict", "gradient"]]
+    for timeline in shown:
+        name = timeline.tracked.case.name
+        for span in timeline.spans:
+            table.append([name, extent(span.builds), *_brief_cells(span)])
+            name = ""
+    lines = [f"On {timelines[0].series.name}, in {timelines[0].tracked.case.dtype}."]
+    if shown:
+        lines.append(aligned(table))
+    if len(shown) < len(timelines):
+        steady = wording.count(len(timelines) - len(shown), "case")
+        lines.append(f"{steady} never changed or went wrong. --each lists them.")
+    return "\n".join(lines)
+
+
+def _brief_cells(span: Span) -> list[str]:
+    if span.result is None:
+        return ["not run", ""]
+    outcome = span.result.outcome
+    if not span.result.tells:
+        return [outcome.status, ""]
+    return [span.result.verdict or outcome.status, wording.summary(outcome)]
+
+
+def public_rows(timeline: Timeline) -> list[Row]:
+    """Return the rows of `history --json`: one for each span in which the case was run."""
+    case = timeline.tracked.case
+    return [
+        {
+            "case": case.name,
+            **{name: getattr(case, name) for name in ("op", "dtype", "expr", "revision")},
+            **timeline.series.target.columns(),
+            "first": span.builds[0].label,
+            "last": span.builds[-1].label,
+            "status": span.result.status,
+            "error": span.result.outcome.error,
+            "output": span.result.outcome.output,
+            "grad": span.result.outcome.grad,
+            "verdict": span.result.verdict,
+            "flags": span.result.flags,
+        }
+        for span in timeline.spans
+        if span.result
+    ]

@@ -1,1 +1,0 @@
-"""Results as text for other programs and for people. Stored text stays text in all of it."""

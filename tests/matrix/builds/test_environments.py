@@ -1,0 +1,114 @@
+"""Real uv against an index on loopback. Its wheels hold only a version file, and never run."""
+
+import functools
+import http.server
+import os
+import sys
+import threading
+import zipfile
+
+import pytest
+from packaging.tags import platform_tags
+from packaging.version import Version
+
+from matrix.builds import environments
+from matrix.builds.environments import Environments, installed
+from matrix.builds.index import Index
+from matrix.errors import Unavailable
+from matrix.folders import cache_folder
+
+MB = 10**6
+
+
+PYTHON = f"cp3{sys.version_info.minor}"
+
+
+def add_wheel(root, name, version, files, python=PYTHON):
+    (root / name).mkdir(parents=True, exist_ok=True)
+    tag = f"{python}-none-{next(iter(platform_tags()))}"
+    path = root / name / f"{name}-{version}-{tag}.whl"
+    info = f"{name}-{version}.dist-info"
+    files = {
+        **files,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+    }
+    with zipfile.ZipFile(path, "w") as wheel:
+        for member, content in files.items():
+            wheel.writestr(member, content)
+        wheel.writestr(f"{info}/RECORD", "".join(f"{m},,\n" for m in [*files, f"{info}/RECORD"]))
+    return path
+
+
+def add_torch(root, version, **options):
+    files = {"torch/__init__.py": "", "torch/version.py": f"__version__ = '{version}'"}
+    return add_wheel(root, "torch", version, {**files, "torch/bulk": os.urandom(5 * MB)}, **options)
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    root = tmp_path / "served"
+    for name in ("numpy", "setuptools"):
+        add_wheel(root / "simple", name, "1.0", {f"{name}.py": ""})
+    for version in ("2.0.0", "2.1.0", "2.2.0"):
+        add_torch(root / "simple", version)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=root)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"{url}/simple")
+        monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+        monkeypatch.setenv("GRADWATCH_CACHE", str(tmp_path / "cache"))
+        yield root, url
+        server.shutdown()
+
+
+def opened(version, limit=100 * environments.GB, cuda=False):
+    with Environments(Index(), limit).open(Version(version), cuda) as interpreter:
+        return interpreter
+
+
+def test_cpu_runs_take_the_small_wheel_where_there_is_one(served, monkeypatch):
+    root, url = served
+    add_torch(root / "cpu", "2.1.0+cpu")
+    monkeypatch.setenv("GRADWATCH_CPU_INDEX", f"{url}/cpu")
+    assert opened("2.1.0").build == "2.1.0+cpu"
+    assert opened("2.1.0", cuda=True).build == "2.1.0"
+    assert (opened("2.2.0").build, opened("2.2.0").previous) == ("2.2.0", "2.1.0")
+
+
+def test_an_old_release_gets_the_old_libraries_that_it_imports(served):
+    add_torch(served[0] / "simple", "1.10.2")
+    for name, version in (("numpy", "2.0"), ("setuptools", "70.0")):
+        add_wheel(served[0] / "simple", name, version, {f"{name}.py": ""})
+    found = {path.name for path in opened("1.10.2").site_packages.glob("*.dist-info")}
+    assert {"numpy-1.0.dist-info", "setuptools-1.0.dist-info"} < found
+
+
+def test_a_broken_wheel_is_reported_and_leaves_no_environment(served):
+    add_torch(served[0] / "simple", "2.3.0").write_bytes(b"not a zip file")
+    with pytest.raises(Unavailable, match=r"torch"):
+        opened("2.3.0")
+    assert list(environments.environments_folder().iterdir()) == []
+
+
+def test_a_missing_python_says_how_to_get_one(served):
+    add_torch(served[0] / "simple", "2.3.0", python="cp399")
+    with pytest.raises(Unavailable, match=r"uv python install 3\.99"):
+        opened("2.3.0")
+
+
+def test_the_cap_counts_uv_and_drops_the_least_recently_used(served):
+    for version in ("2.0.0", "2.1.0", "2.2.0", "2.0.0"):
+        opened(version)
+    assert 15 * MB < environments.size_on_disk(cache_folder()) < 18 * MB
+    environments.shrink_to(12 * MB)
+    assert installed() == {Version("2.0.0"), Version("2.2.0")}
+    assert environments.size_on_disk(cache_folder()) < 12 * MB
+
+
+def test_an_environment_in_use_outlives_the_cap(served):
+    with Environments(Index(), 0).open(Version("2.0.0"), False) as interpreter:
+        environments.shrink_to(0)
+        assert (interpreter.site_packages / "torch/bulk").exists()
+    assert installed() == set()

@@ -1,0 +1,37 @@
+from pathlib import Path
+
+from product import run_cases
+
+
+def case(name, expr="x * 2", setup="", more=""):
+    return (
+        f"[[case]]\nname = '{name}'\nexpr = '''{expr}'''\ninputs = {{ x = [1.0, 2.0] }}\n"
+        f"setup = '''{setup}'''\n{more}\n"
+    )
+
+
+def test_with_installs_beside_the_build_and_leaves_its_torch(old_python, tmp_path):
+    package = tmp_path / "my package"
+    package.mkdir()
+    (package / "pyproject.toml").write_text(
+        '[project]\nname = "mine"\nversion = "1"\ndependencies = ["torch>=2"]\n'
+    )
+    (package / "mine.py").write_text("def scaled(x):\n    return x * 3\n")
+    environment = Path(old_python).parents[1]
+    before = {path: path.lstat().st_mtime for path in environment.rglob("*")}
+    text = case("mine", "scaled(x)", "from mine import scaled; assert torch.__version__ < '2'")
+
+    done, rows = run_cases(tmp_path, text, old_python, status=3)
+    assert "No module named 'mine'" in done.stderr
+    assert rows == []
+
+    _, (row,) = run_cases(tmp_path, text, old_python, "--with", package)
+    assert (row["version"], row["grad"], row["packages"]) == ("1.7.0", {"x": [3, 3]}, "mine==1")
+
+    (package / "mine.py").write_text("def scaled(x):\n    return x * 40\n")
+    _, rows = run_cases(tmp_path, text, old_python, "--with", package)
+    assert [row["grad"]["x"] for row in rows] == [[3, 3], [40, 40]]
+    assert {path: path.lstat().st_mtime for path in environment.rglob("*")} == before
+
+    done, _ = run_cases(tmp_path, text, old_python, "--with", "torch==2.0", status=2)
+    assert "can't name torch" in done.stderr

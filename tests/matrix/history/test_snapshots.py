@@ -1,0 +1,121 @@
+"""A history is derived step by step, and comes out as if it had been derived at once."""
+
+import os
+import shutil
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from math import nan
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_up import add, add_pair, ran, rows_of
+from product import ROOT, gradwatch
+
+from matrix.folders import PUBLISHED
+from matrix.history import deriving, snapshots
+from matrix.history.history import History
+from matrix.render.changes import public_rows
+from matrix.render.data import as_json
+from matrix.store.store import Store
+from suites.benchmarks.outcome import Outcome
+
+OUTCOMES = [ran(1, 0, 0), ran(1, 1, 0), ran(nan, 0, 0), Outcome("crashed"), Outcome("unstable")]
+arrivals = st.lists(
+    st.tuples(
+        st.sampled_from(["1.0.0", "1.1.0", "1.2.0"]),
+        st.sampled_from(OUTCOMES),
+        st.sampled_from(["max-ties", "max-at-tie-for-smallest"]),
+        st.sampled_from(["cpu", "cpu", "cuda"]),
+        st.integers(0, 50),
+    ),
+    min_size=4,
+    max_size=6,
+    unique_by=lambda arrival: arrival[-1],
+)
+
+
+def answers(store):
+    history = History(store)
+    apart = history.new_disagreements.drop(columns="case_id").to_dict("records")
+    return as_json([public_rows(history.changes(), history.speed_changes), apart, rows_of(store)])
+
+
+def afresh(store):
+    with mock.patch.object(snapshots, "_cached", lambda name: []):
+        return answers(store)
+
+
+@settings(max_examples=8)
+@given(arrivals)
+def test_results_may_arrive_in_any_order_of_versions_and_dates(tmp_path_factory, arrived):
+    store = Store(tmp_path_factory.mktemp("store"))
+    for version, outcome, name, device, day in arrived:
+        date = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(day)
+        add(store, version, outcome, name, device=device, date=date)
+        History(store).builds  # noqa: B018 (reading it leaves a snapshot)
+    assert answers(store) == afresh(store)
+
+
+def test_a_row_that_arrives_late_does_not_replace_a_newer_one(store):
+    add(store, "1.0.0", ran(1, 0, 0))
+    History(store).complete()
+    add(store, "1.0.0", ran(1, 1, 0), date=datetime(2020, 1, 1, tzinfo=UTC))
+    assert [row["grad"] for row in rows_of(store)] == [{"x": [1, 0, 0]}]
+
+
+def test_ratios_are_extended_too(store):
+    for base, version, ratio in [
+        ("1.0.0", "1.2.0", 2),
+        ("1.1.0", "1.2.0", 3),
+        ("1.1.0", "1.2.0", 2),
+    ]:
+        add_pair(store, base, version, ratio)
+        History(store).complete()
+    assert History(store).speed_changes["ratio"].tolist() == [pytest.approx(2)]
+    assert answers(store) == afresh(store)
+
+
+def test_beside_the_published_history_only_a_new_result_is_judged(tmp_path):
+    store = Store(tmp_path, (PUBLISHED,))
+    store.add_table("observations", "same", store.table("observations", op=["max"]))
+    add(store, "2.16.0", ran(7, 7, 7))
+    with mock.patch.object(deriving, "judge", wraps=deriving.judge) as judge:
+        History(store).complete()
+    assert judge.call_count == 1
+
+
+def test_a_damaged_snapshot_is_worked_out_again(store, own_cache):
+    add(store, "1.0.0", ran(1, 1, 0))
+    add(store, "1.1.0", ran(1, 0, 0))
+    due = answers(store)
+    (path,) = own_cache.glob("derived/behaviour-*/results.parquet")
+    path.write_bytes(path.read_bytes()[:-9])
+    assert answers(store) == due
+
+
+def test_a_cache_that_cannot_be_written_stops_no_reader(store, tmp_path):
+    add(store, "1.0.0", ran(1, 1, 0))
+    add(store, "1.1.0", ran(1, 0, 0))
+    (tmp_path / "a file").touch()
+    env = {"GRADWATCH_CACHE": str(tmp_path / "a file/cache")}
+    assert "max at a tie" in gradwatch("changes", "--results", tmp_path, env=env).stdout
+
+
+def test_comments_and_docstrings_void_nothing_and_code_does(tmp_path):
+    for package in ("matrix", "suites"):
+        shutil.copytree(ROOT / package, tmp_path / package)
+    judge = tmp_path / "suites/benchmarks/judge.py"
+
+    def digest():
+        source = "from matrix.history.snapshots import *; print(code_digest(HISTORY_CODE))"
+        env = {**os.environ, "PYTHONPATH": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", source], cwd=tmp_path, env=env)
+
+    before = digest()
+    judge.write_text("# A comment.\n" + judge.read_text().replace('"""Compare', '"""\nSet', 1))
+    assert digest() == before
+    judge.write_text(judge.read_text().replace("1e-5", "2e-5"))
+    assert digest() != before

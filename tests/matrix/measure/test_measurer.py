@@ -1,0 +1,66 @@
+"""A run that is cut short is completed by the next."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pyarrow.parquet as pq
+from product import (
+    COMMAND,
+    gradwatch,
+)
+
+from matrix.store.rows import outcomes_in
+from matrix.store.store import Store
+
+SMALL = ["--op=std_mean", "--no-timing", "--device=cpu"]
+
+
+def observed(results):
+    rows = Store(results).table("observations")
+    keys = zip(rows["revision"].to_pylist(), rows["version"].to_pylist(), strict=True)
+    return {key: repr(outcome) for key, outcome in zip(keys, outcomes_in(rows), strict=True)}
+
+
+def killed_at_seeded_moments(folder, arguments, count, env_for):
+    """Each moment lies in another part of a whole run's time."""
+    start = time.monotonic()
+    gradwatch("run", *arguments, "--results", folder / "whole", env=env_for("whole"))
+    whole, due = time.monotonic() - start, observed(folder / "whole")
+    generator = random.Random(count)
+    moments = [whole * (part + generator.random()) / count for part in range(count)]
+
+    def killed(part):
+        results, env = folder / str(part), env_for(part)
+        command = [COMMAND, "run", *arguments, "--results", results]
+        with psutil.Popen(command, env=os.environ | env, stderr=subprocess.DEVNULL) as process:
+            time.sleep(moments[part])
+            process.kill()
+        for path in results.rglob("*.parquet"):
+            pq.read_table(path)
+        gradwatch("run", *arguments, "--results", results, env=env)
+        assert observed(results) == due
+        return process.returncode
+
+    with ThreadPoolExecutor(min(2, len(os.sched_getaffinity(0)))) as pool:
+        assert list(pool.map(killed, range(count))).count(-signal.SIGKILL) >= count / 2
+
+
+def test_a_killed_run_is_completed_by_the_next(founding_store, tmp_path):
+    killed_at_seeded_moments(
+        tmp_path, ["1.6.0", "1.7.0", *SMALL], 15, lambda _: {"TMPDIR": str(tmp_path)}
+    )
+
+
+def test_a_killed_install_is_completed_by_the_next(index, old_python, tmp_path):
+    index.add(old_python, 1)
+    arguments = ["nightly", "--index", index.url, *SMALL]
+
+    def env_for(part):
+        return {"GRADWATCH_CACHE": str(tmp_path / f"cache-{part}"), "TMPDIR": str(tmp_path)}
+
+    killed_at_seeded_moments(tmp_path, arguments, 6, env_for)

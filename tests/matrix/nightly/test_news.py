@@ -1,0 +1,80 @@
+from made_up import add, add_pair, ran
+from nightly_index import nightly
+from packaging.version import Version
+from product import built_in, gradwatch
+
+from matrix.history.history import History
+from matrix.nightly import news, nights
+from matrix.nightly.nights import Night
+from matrix.store.store import Store
+from suites import catalog
+from suites.benchmarks.outcome import Outcome
+
+PUBLISHED = Version("2.16.0")
+
+
+def announce(store):
+    history, earlier = History(store), nights.read(store)
+    found = [
+        *news.announcements(news.new_changes(history, earlier, PUBLISHED).assign(confirmed=False)),
+        *news.new_speeds(history, earlier, PUBLISHED),
+        *news.new_disagreements(history, earlier),
+    ]
+    nights.add(store, Night(findings=found))
+    return [(each.kind, each.after, each.recovery) for each in found]
+
+
+def test_a_release_repeats_nothing_and_a_relapse_is_news(tmp_path):
+    store, good, bad = Store(tmp_path), ran(0.5, 0.5, 0), ran(1, 1, 0)
+    add(store, "2.15.0", bad)
+    add(store, "2.16.0", good)
+    assert announce(store) == []
+    for day, outcome, due in [(1, bad, "broke"), (2, good, "fixed"), (3, bad, "broke")]:
+        add(store, nightly(day), outcome)
+        assert announce(store) == [(due, nightly(day), due == "fixed")]
+    add(store, "2.17.0", bad)
+    assert announce(store) == []
+    add(store, "2.17.1", good)
+    assert announce(store) == [("fixed", "2.17.1", False)]
+
+
+def test_other_hardware_does_not_announce_a_finding_again(tmp_path):
+    store, told = Store(tmp_path), []
+    for hardware in ("avx2", "avx2 AMD"):
+        add(store, nightly(1), ran(1, 0, 0), hardware=hardware)
+        add(store, nightly(2), ran(1, 1, 0), hardware=hardware)
+        told.append(announce(store))
+    assert told == [[("broke", nightly(2), False)], []]
+
+
+def test_a_flood_is_one_entry(tmp_path):
+    store = Store(tmp_path)
+    names = {
+        case.op: case.name
+        for case in catalog.cases()
+        if case.name.endswith("-control") and case.dtype == "float32"
+    }
+    for name in list(names.values())[: nights.FLOOD + 1]:
+        add(store, nightly(1), Outcome("raised", "forward"), name)
+        add(store, nightly(2), Outcome("crashed"), name)
+    assert len(announce(store)) == 1
+    assert "a flood: 11 cases of 11 operators" in gradwatch("nights", "--results", tmp_path).stdout
+    assert announce(store) == []
+
+
+def test_a_disagreement_of_devices_is_announced_once_and_its_end_once(tmp_path):
+    store, told = Store(tmp_path), []
+    for day, on_gpu in enumerate([ran(0, 1, 0), ran(0, 1, 0), ran(1, 0, 0), ran(1, 0, 0)], 1):
+        add(store, nightly(day), ran(1, 0, 0))
+        add(store, nightly(day), on_gpu, device="cuda", hardware="a GPU")
+        told += [each[1:] for each in announce(store) if each[0] == "device-dependent"]
+    assert told == [(nightly(1), False), (nightly(3), True)]
+
+
+def test_only_a_large_change_of_speed_is_announced(tmp_path):
+    store, told = Store(tmp_path), []
+    for day, ratio in enumerate([1.1, 2, 0.5], 1):
+        add_pair(store, nightly(day), nightly(day + 1), ratio)
+        told += announce(store) + announce(store)
+    assert told == [("slower", nightly(3), False), ("faster", nightly(4), True)]
+    assert built_in("std-constant").revision in nights.read(store)[2].findings[0].revisions

@@ -1,0 +1,53 @@
+import gzip
+import json
+import shutil
+
+import pyarrow as pa
+import pytest
+from product import (
+    exported,
+    gradwatch,
+)
+
+from matrix.store.store import Store
+
+
+def test_a_store_imports_once(founding_store, tmp_path):
+    by_way_of = tmp_path / "another"
+    gradwatch("import", founding_store, "--results", by_way_of)
+    for _ in range(2):
+        gradwatch("import", founding_store, by_way_of, "--results", tmp_path)
+    assert exported(tmp_path) == exported(founding_store)
+    for table in ("observations", "timings", "comparisons"):
+        assert len(Store(tmp_path).files(table)) == len(Store(founding_store).files(table))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda d: d["run"].update(version="../../up"), "Invalid version"),
+        (lambda d: d["run"].update(device="tpu"), "holds 'tpu'"),
+        (lambda d: d["rows"][0].update(status=None), "empty cells"),
+        (lambda d: d["rows"][0].update(grad=[[1.0] * 99]), "don't fit"),
+        (lambda d: d["rows"][0].update(output=[None]), "empty cells"),
+        (lambda d: d["cases"][0].update(expr="__import__('os')"), "isn't what its revision says"),
+        (lambda d: d.update(cases=[]), "cases are missing"),
+        (lambda d: d.update(format=2), "Upgrade gradwatch"),
+        (lambda d: d.pop("rows"), "lacks 'rows'"),
+    ],
+)
+def test_one_bad_file_stops_the_whole_import(brought_home, tmp_path, spoil, cause):
+    folder = shutil.copytree(brought_home, tmp_path / "arrived")
+    (path,) = folder.glob("observations-*")
+    document = json.loads(gzip.decompress(path.read_bytes()))
+    spoil(document)
+    path.write_bytes(gzip.compress(json.dumps(document).encode()))
+    done = gradwatch("import", folder, "--results", tmp_path / "store", status=2)
+    assert cause in done.stderr
+    assert path.name in done.stderr
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_foreign_file_is_refused(tmp_path):
+    Store(tmp_path / "arrived").add_table("observations", "other", pa.table({"a": [1]}))
+    assert "columns aren't" in gradwatch("import", tmp_path / "arrived", status=2).stderr
