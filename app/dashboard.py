@@ -32,6 +32,8 @@ def _run(show: Show) -> None:
     except BadInput as error:
         markup.show(markup.notice(str(error)))
         return
+    for gap in history.gaps:
+        markup.show(markup.notice(f"This may be incomplete. {gap}"))
     if history.builds or show is nights.show:
         show(history)
     elif not history.ratios.empty:

@@ -91,8 +91,10 @@ def link(text: str, page: str, **parameters: str) -> Html:
     return tag("a", text, href=f"./{page}{query}", class_="gw-inside")
 
 
-def case_link(name: str, dtype: str, text: str = "") -> Html:
-    return link(text or name, "case", case=name, dtype=dtype)
+def case_link(name: str, dtype: str, text: str = "", own: bool = False) -> Html:
+    """Return a link to a case. A user's may have a built-in case's name, so its link says whose."""
+    whose = {"own": "1"} if own else {}
+    return link(text or name, "case", case=name, dtype=dtype, **whose)
 
 
 def outside(text: str, url: str) -> Html:

@@ -16,13 +16,14 @@ from matrix.model import (
     Series,
     Status,
     Thread,
+    TrackedCase,
 )
 from matrix.render.changes import (
     as_changes,
     intent,
 )
 from matrix.render.data import records
-from matrix.render.timelines import extent
+from matrix.render.timelines import extent, marked
 
 LEGEND = (
     "ok: the right answer. off-rule: a valid subgradient that PyTorch's rule wouldn't pick. "
@@ -39,7 +40,13 @@ def changes(
     told, lines = set(), []
     rows = rows[~rows["repeats"]]
     for change in as_changes(rows[:_MOST]):
-        said = [markup.case_link(change.case, change.dtype, change.sentence)]
+        said = [markup.case_link(change.case, change.dtype, change.sentence, change.own)]
+        if change.own:
+            said.append(markup.faint(f" ({wording.whose(change.own, change.superseded)})"))
+        if change.error:
+            said.append(tag("div", tag("code", change.error)))
+        if change.also_on:
+            said.append(tag("div", markup.faint(f"Also seen on {change.also_on}.")))
         if change.thread:
             said.append(thread(change.thread, is_repeated=change.thread.note in told))
             told.add(change.thread.note)
@@ -64,6 +71,12 @@ def link_to_cases(series: Series) -> Callable[[Change], Html]:
         return markup.link(finding.tally, "", op=finding.op, release=release, device=series.name)
 
     return link
+
+
+def link_to(tracked: TrackedCase, text: str) -> Html:
+    """Return a link to a case's page, whose text says if the case is the user's."""
+    case = tracked.case
+    return markup.case_link(case.name, case.dtype, marked(tracked, text), case.own)
 
 
 def thread(shown: Thread, is_repeated: bool = False) -> Html:
@@ -109,14 +122,15 @@ def brief(result: Result | None) -> Html:
 
 def values(timeline: Timeline) -> Html:
     """Return a table of a case's exact values in each span."""
-    _, case, expected = timeline.tracked
+    case, expected = timeline.tracked.case, timeline.tracked.expected
     usual_reason = expected.reason if expected else ""
 
     def cells(span: Span) -> list[str]:
         versions = markup.whole(extent(span.builds))
         builds = str(len(span.builds))
         if span.result is None or not span.result.tells:
-            return [versions, builds, state(span.result), "", "", ""]
+            error = span.result.outcome.error if span.result and case.own else None
+            return [versions, builds, state(span.result), "", error or "", ""]
         outcome, _, reason, flags = span.result
         news = (reason or "").replace(usual_reason, "")
         grads = (f"{name}: {wording.exact(case, g)}" for name, g in (outcome.grad or {}).items())

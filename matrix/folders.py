@@ -1,9 +1,14 @@
 """Where gradwatch keeps things, how a file gets there whole, and how processes take turns."""
 
+import atexit
 import contextlib
 import fcntl
+import functools
 import logging
 import os
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
 import uuid
@@ -19,6 +24,20 @@ PUBLISHED = Path(__file__).parent / "published"
 
 _DRAFT = ".gradwatch-draft"
 _ABANDONED = 600  # seconds, after which a draft is that of a process which was killed
+# The processes that this one starts inherit the variable, whatever group or session they move to.
+_OWNER = "GRADWATCH_OWNER"
+_GUARD = """
+import contextlib, os, pathlib, shutil, signal, sys, time
+folder, mark = sys.argv[1], sys.argv[2].encode()
+sys.stdin.read()
+for _ in range(3):  # a process may fork while it is being looked for
+    for path in pathlib.Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if mark in (path / "environ").read_bytes().split(bytes(1)):
+                os.kill(int(path.name), signal.SIGKILL)
+    time.sleep(0.05)
+shutil.rmtree(folder, ignore_errors=True)
+"""
 
 
 def data_folder() -> Path:
@@ -40,9 +59,37 @@ def cache_folder() -> Path:
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    """Yield an empty folder, and remove it afterwards."""
-    with tempfile.TemporaryDirectory(prefix="gradwatch-") as name:
+    """Yield an empty folder, and remove it afterwards, even if this process is killed."""
+    with tempfile.TemporaryDirectory(dir=guard_against_a_kill()) as name:
         yield Path(name)
+
+
+@functools.cache
+def guard_against_a_kill() -> Path:
+    """See to it that a SIGKILL leaves nothing behind, and return the folder for temporary files.
+
+    A small process waits on a pipe from this one. If the pipe closes before a proper exit, it kills
+    every process that was started from here since, and removes the folder.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="gradwatch-"))
+    others = {name: value for name, value in os.environ.items() if name != _OWNER}
+    guard = subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", _GUARD, folder, f"{_OWNER}={folder.name}"],
+        env=others,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    os.environ[_OWNER] = folder.name
+
+    @atexit.register
+    def dismiss() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        guard.kill()
+        guard.communicate()
+
+    return folder
 
 
 @contextlib.contextmanager

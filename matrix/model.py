@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation
-from suites.benchmarks.outcome import Outcome
+from suites.benchmarks.judge import Expectation, judge
+from suites.benchmarks.outcome import SHORTEST_HANG, Outcome
 
 Row = dict[str, Any]
 
@@ -166,12 +166,14 @@ class Series:
         return self.builds[0].published
 
 
-class TrackedCase(NamedTuple):
+@dataclass(frozen=True)
+class TrackedCase:
     """A case that a history holds, with its right answer if it has one."""
 
     id: int  # by which one History knows it
     case: Case
     expected: Expectation | None
+    superseded: bool  # it is a user's case, and has been edited since
 
 
 class Result(NamedTuple):
@@ -181,6 +183,12 @@ class Result(NamedTuple):
     verdict: Verdict | None
     reason: str | None
     flags: list[str]
+
+    @classmethod
+    def of(cls, outcome: Outcome, expected: Expectation | None) -> Result:
+        """Judge an outcome, and leave its flags out."""
+        verdict, reason = judge(expected, outcome)
+        return cls(outcome, Verdict(verdict) if verdict else None, reason, [])
 
     @property
     def status(self) -> Status:
@@ -194,7 +202,9 @@ class Result(NamedTuple):
     @property
     def is_steady(self) -> bool:
         """Say whether it can be compared with another build's."""
-        return self.status != Status.UNSTABLE
+        if self.status == Status.UNSTABLE:
+            return self.verdict == Verdict.WRONG  # it is, whichever of its runs is taken
+        return not self.outcome.gave_up_before(SHORTEST_HANG)
 
 
 class Change(NamedTuple):
@@ -209,6 +219,10 @@ class Change(NamedTuple):
     after: str
     adjacent: bool  # no release lies between the two
     sentence: str
+    error: str | None  # what the second build gives, if it stops a case that ran
+    own: bool  # the case is a user's
+    superseded: bool  # and has been edited since
+    also_on: str  # any other hardware that shows the same change
     thread: Thread | None
     tally: str = ""  # if it leads a finding, that finding's changes by kind: "2 broke, 8 fixed"
 

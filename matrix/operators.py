@@ -3,6 +3,8 @@
 Cases are filed under one name for each operator. operators.toml holds torch's other names for it.
 """
 
+from __future__ import annotations
+
 import difflib
 import functools
 import re
@@ -20,6 +22,9 @@ else:  # in a pack
 
 # Everything that is called in these is an operator, unless operators.toml says otherwise.
 _HOMES = ("", "nn", "nn.functional", "linalg", "special", "fft", "Tensor", "ops.aten")
+_MISSING_NAME = re.compile(
+    r"AttributeError: (?:module 'torch\S*|'Tensor' object) has no attribute '(\w+)'"
+)
 _SETTINGS = ("set_", "get_", "is_", "_")
 
 
@@ -58,6 +63,30 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f" Nearest: {', '.join(matches)}." if matches else ""
 
 
+def meant_in(error: str) -> str | None:
+    """Return the operator that was surely meant, if an error is about a mistyped name in torch.
+
+    An old build words a name that it doesn't have yet in the same way. So the name must be none
+    that we know of, and be one of ours with a letter dropped, doubled or swapped with the next.
+    """
+    missing = _MISSING_NAME.match(error)
+    known = {*_table()["methods"], *_table()["functions"]}
+    if not missing or missing[1] in {*known, *_table()["not_operators"], *_table()["same_as"]}:
+        return None
+    return next((name for name in sorted(known) if missing[1] in _mistypings(name)), None)
+
+
+def _mistypings(name: str) -> set[str]:
+    found = set()
+    for at in range(len(name) - 1):
+        start, first, second, rest = name[:at], name[at], name[at + 1], name[at + 2 :]
+        found.add(start + second + first + rest)
+        found.add(start + first + first + second + rest)
+        if len(name) > 4 and at > 0:  # what is left of a shorter name may be another operator
+            found.add(start + second + rest)
+    return found
+
+
 def _spelling(op: str) -> str:
     return op.lower().replace("_", "")
 
@@ -65,7 +94,9 @@ def _spelling(op: str) -> str:
 @functools.cache
 def _table() -> dict[str, Any]:
     listed = tomllib.loads(Path(__file__).with_name("operators.toml").read_text(encoding="utf-8"))
-    return listed | {key: set(listed[key].split()) for key in ("methods", "not_operators")}
+    return listed | {
+        key: set(listed[key].split()) for key in ("methods", "functions", "not_operators")
+    }
 
 
 def operators_of(name: str) -> list[str]:

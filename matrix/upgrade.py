@@ -2,7 +2,11 @@
 
 import ast
 import builtins
+import contextlib
+import json
 import os
+import re
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +15,20 @@ from typing import NamedTuple
 
 from matrix import operators
 from matrix.errors import BadInput
+from suites import casefile
 
 MAX_BYTES = 5_000_000
+MAX_NOTEBOOK_BYTES = 200_000_000  # its outputs are in the file too
+
+# A cell's lines are numbered from its number times this, so that one number places a use.
+_LINES_OF_A_CELL = 1_000_000
+_RUN_PYTHON = ("time", "timeit", "capture", "prun", "writefile")  # of IPython's cell magics
+_MAGIC_BEFORE_PYTHON = re.compile(r"(?<!%)%(?:timeit|time|prun) +(?:-[nrp] *\d+ +|-[a-z] +)*(?=\S)")
+# A line such as `%pip install x`, `!ls`, `files = !ls` or `torch.clamp?`, with its continuations.
+_OTHER_MAGIC = re.compile(
+    r"^([ \t]*)(?:(?:[\w, ]+= *)?(?:%%?[A-Za-z]|!(?!=)|\?)(?:.*\\\n)*.*|[\w.]+\?\??[ \t]*)$",
+    re.MULTILINE,
+)
 
 _ARITHMETIC: dict[type[ast.AST], tuple[str, str]] = {
     ast.Add: ("add", "+"),
@@ -33,73 +49,145 @@ class Use(NamedTuple):
     """A use is a line of code at which an operator is called or named."""
 
     file: str
-    line: int
+    cell: int | None  # in a notebook, counted from 1 over all its cells
+    line: int  # in the file, or in that cell
     written: str
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}  {self.written}"
+        return f"{_place(self.file, self.cell, self.line)}  {self.written}"
+
+    def as_row(self) -> dict[str, object]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Usage:
     """What was found in some source files."""
 
-    uses: dict[str, list[Use]]  # by operator
-    files: int  # that were read
-    unread: list[str]  # each with its cause
+    uses: dict[str, list[Use]] = field(default_factory=dict)  # by operator
+    files: int = 0  # that were read
+    unread: list[str] = field(default_factory=list)  # each with its cause
+    left_out: list[str] = field(default_factory=list)  # the folders that aren't the user's code
 
 
 def usage_in(paths: Sequence[Path]) -> Usage:
-    """Read source files, and the folders that hold them."""
-    files = list(dict.fromkeys(file for path in paths for file in _sources(path)))
-    uses: dict[str, list[Use]] = {}
-    unread = []
-    for file in files:
+    """Read source files and notebooks, and the folders that hold them."""
+    usage = Usage()
+    files: dict[str, Path] = {}  # by where each really lies, since links can lead to one twice
+    for path in paths:
+        for file in _sources(path, usage):
+            files.setdefault(os.path.realpath(file), file)
+    for file in files.values():
         try:
-            for op, line, written in sorted(set(operators_in(parsed(file)))):
-                uses.setdefault(op, []).append(Use(str(file), line, written))
+            found = _notebook_uses(file, usage) if file.suffix == ".ipynb" else _module_uses(file)
         except SyntaxError as error:
-            unread.append(f"{file}:{error.lineno or 1}: {error.msg}")
-        except (RecursionError, MemoryError):
-            unread.append(f"{file}: it is nested too deeply")
-        except (OSError, ValueError) as error:
-            unread.append(f"{file}: {error}")
-    if len(unread) == len(files):
-        raise BadInput("\n  ".join(["--used-in could read no file:", *unread[:20]]))
-    return Usage(uses, len(files) - len(unread), unread)
+            usage.unread.append(f"{file}:{error.lineno or 1}: {casefile.syntax_cause(error)}")
+        except (OSError, ValueError, RecursionError, MemoryError) as error:
+            usage.unread.append(f"{file}: {casefile.cause(error)}")
+        else:
+            usage.files += 1
+            for op, use in sorted(set(found)):
+                usage.uses.setdefault(op, []).append(use)
+    return usage
 
 
-def parsed(file: Path) -> ast.Module:
-    """Return a source file's syntax tree."""
-    if file.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
+def _module_uses(file: Path) -> list[tuple[str, Use]]:
+    found = operators_in(_parsed(_content(file, MAX_BYTES)))
+    return [(op, Use(str(file), None, line, written)) for op, line, written in found]
+
+
+def _notebook_uses(file: Path, usage: Usage) -> list[tuple[str, Use]]:
+    """Read a notebook's cells as one module. A cell that isn't Python is added to the unread."""
+    module = ast.Module([], [])
+    for number, source in _code_cells(file):
+        try:
+            tree = _parsed_cell(source)
+        except SyntaxError as error:
+            place = _place(str(file), number, error.lineno or 1)
+            usage.unread.append(f"{place}: {casefile.syntax_cause(error)}")
+        else:
+            module.body += ast.increment_lineno(tree, number * _LINES_OF_A_CELL).body
+    return [
+        (op, Use(str(file), *divmod(line, _LINES_OF_A_CELL), written))
+        for op, line, written in operators_in(module)
+    ]
+
+
+def _code_cells(file: Path) -> list[tuple[int, str]]:
+    """Return the number and the text of each cell of code in a notebook of Python."""
+    try:
+        notebook = json.loads(_content(file, MAX_NOTEBOOK_BYTES))
+        language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")
+        cells = enumerate(notebook["cells"], 1)
+        code = [(at, "".join(cell["source"])) for at, cell in cells if cell["cell_type"] == "code"]
+        return code if language.lower().startswith("python") else []
+    except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
+        raise ValueError("it isn't a notebook in Jupyter's format 4") from error
+
+
+def _parsed_cell(source: str) -> ast.Module:
+    """Parse a cell. IPython's own commands are passed over, but not the Python that they run."""
+    source = textwrap.dedent(source)
+    magic = re.match(r"\s*%%(\w+)", source)
+    if magic and magic[1] not in _RUN_PYTHON:
+        return ast.Module([], [])
+    with contextlib.suppress(SyntaxError):
+        return _parsed(source)
+    source = _MAGIC_BEFORE_PYTHON.sub("", source)
+    return _parsed(
+        _OTHER_MAGIC.sub(lambda line: f"{line[1]}pass" + "\n" * line[0].count("\n"), source)
+    )
+
+
+def _place(file: str, cell: int | None, line: int) -> str:
+    return f"{file}:{line}" if cell is None else f"{file}:cell {cell}:{line}"
+
+
+def _content(file: Path, limit: int) -> bytes:
+    if file.stat().st_size > limit:
+        raise ValueError(f"it is larger than the limit of {limit:,} bytes")
+    return file.read_bytes()
+
+
+def _parsed(source: str | bytes) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):  # its invalid escapes are no business of ours
-        return ast.parse(file.read_bytes())
+        return ast.parse(source)
 
 
-def _sources(path: Path) -> list[Path]:
+def _sources(path: Path, usage: Usage) -> list[Path]:
     if not path.exists():
         raise BadInput(f"--used-in {path}: there is no such file or folder.")
-    if path.suffix == ".ipynb":  # it is JSON, which would parse as Python that uses nothing
-        raise BadInput(f"--used-in can't read the notebook {path}. Export it as a .py file.")
-    found = list(_walk(path)) if path.is_dir() else [path]
-    if not found:
-        raise BadInput(f"--used-in {path}: it holds no .py file.")
+    found = list(_walk(path, usage)) if path.is_dir() else [path]
+    if not found and not usage.unread:
+        raise BadInput(f"--used-in {path}: it holds no .py file and no notebook.")
     return found
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    def stop(error: OSError) -> None:
-        raise BadInput(f"--used-in can't list {error.filename}: {error.strerror}")
+def _walk(top: Path, usage: Usage) -> Iterator[Path]:
+    """Yield the source files under a folder. A linked folder is entered, but only once."""
 
-    for parent, folders, names in os.walk(folder, onerror=stop):
-        folders[:] = sorted(name for name in folders if _is_own_code(Path(parent, name)))
-        yield from (Path(parent, name) for name in sorted(names) if name.endswith(".py"))
+    def unlisted(error: OSError) -> None:
+        usage.unread.append(f"{error.filename}: {error.strerror}")
+
+    entered = set()
+    for parent, folders, names in os.walk(top, onerror=unlisted, followlinks=True):
+        if os.path.realpath(parent) in entered:
+            folders.clear()
+            continue
+        entered.add(os.path.realpath(parent))
+        # A folder goes before any link to it, so that its files are given by their own paths.
+        inside = [Path(parent, name) for name in sorted(folders)]
+        inside.sort(key=Path.is_symlink)
+        folders[:] = [folder.name for folder in inside if _is_own_code(folder)]
+        usage.left_out += [str(folder) for folder in inside if folder.name not in folders]
+        for name in sorted(names):
+            if name.endswith((".py", ".ipynb")) and not name.startswith("._"):  # macOS leaves those
+                yield Path(parent, name)
 
 
 def _is_own_code(folder: Path) -> bool:
     is_tooling = folder.name.startswith(".") or folder.name in ("site-packages", "node_modules")
-    return not is_tooling and not (folder / "pyvenv.cfg").exists()
+    return not is_tooling and not os.access(folder / "pyvenv.cfg", os.F_OK)
 
 
 def operators_in(tree: ast.Module) -> Iterator[Found]:

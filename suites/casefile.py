@@ -1,4 +1,4 @@
-"""A user's case file. docs/cases.md describes the format."""
+"""Read a user's case file, whose format docs/cases.md describes."""
 
 import ast
 import builtins
@@ -7,6 +7,7 @@ import json
 import keyword
 import math
 import symtable
+import sys
 import textwrap
 import tomllib
 import unicodedata
@@ -25,17 +26,29 @@ MAX_DIMENSIONS = 8
 MISTAKES = (ValueError, OverflowError, RecursionError, MemoryError)
 
 _REQUIRED = ("name", "expr", "inputs")
-_KEYS = (*_REQUIRED, "op", "setup", "upstream", "wrt", "dtypes", "grad", "order")
+_KEYS = (*_REQUIRED, "op", "setup", "upstream", "wrt", "dtypes", "types", "grad", "order")
 _DTYPES = [dtype for dtype in FORMATS if "complex" not in dtype]
+# The least and the greatest value of each type that has no gradient. A store holds values as
+# float64, which is exact up to 2**53.
+_WHOLE_TYPES = {
+    "bool": (0, 1),
+    "uint8": (0, 255),
+    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32)},
+    "int64": (1 - 2**53, 2**53 - 1),
+}
+_TYPE_ALIASES = {
+    **{"long": "int64", "int": "int32", "short": "int16"},
+    **{"half": "float16", "float": "float32", "double": "float64"},
+}
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow"}
 
 
 class BadCaseFile(Exception):
-    """The message names the file, the case and the cause."""
+    """A case file has a mistake. The message names the file, the case and the cause."""
 
 
 def read(path: Path, packages: str = "") -> list[Case]:
-    """`packages` is a digest of what `--with` installs for these cases."""
+    """Return a file's cases. `packages` is a digest of what `--with` installs for them."""
     try:
         tables = _tables(path)
     except (OSError, ValueError, RecursionError) as error:
@@ -56,17 +69,20 @@ def read(path: Path, packages: str = "") -> list[Case]:
 
 
 def as_text(case: Case) -> str:
-    """A file that holds this one case of a user's, without its expectation."""
+    """Return a file that holds this one case of a user's, without its expectation."""
     fields = {key: getattr(case, key) for key in ("name", "op", "expr", "setup", "wrt", "order")}
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
     lines.append(f'dtypes = ["{case.dtype}"]')
     if case.upstream:
         lines.append(f"upstream = {list(case.upstream)}")
-    lines += [f'inputs."{tensor.name}" = {literal(tensor, False)}' for tensor in case.inputs]
+    lines += [f'inputs."{tensor.name}" = {literal(tensor, "float64")}' for tensor in case.inputs]
+    typed = zip(case.inputs, case.input_types, strict=False)
+    lines += [f'types."{tensor.name}" = "{dtype}"' for tensor, dtype in typed if dtype]
     return "\n".join(["[[case]]", *lines, ""])
 
 
 def cause(error: Exception) -> str:
+    """Say in plain words what an error in reading a file means."""
     if isinstance(error, RecursionError | MemoryError):
         return "it is nested too deeply"
     if isinstance(error, UnicodeDecodeError):
@@ -74,6 +90,15 @@ def cause(error: Exception) -> str:
     if isinstance(error, tomllib.TOMLDecodeError):
         return f"it isn't valid TOML. {error}"
     return str(error.strerror if isinstance(error, OSError) else error)
+
+
+def syntax_cause(error: SyntaxError) -> str:
+    """Describe a syntax error, which may only be that the code is newer than our own Python."""
+    ours = "{}.{}".format(*sys.version_info)
+    return (
+        f"{error.msg}. gradwatch reads code as Python {ours}. If this is written for a newer "
+        "Python, install gradwatch under that one: uv tool install --force --python VERSION ."
+    )
 
 
 def _tables(path: Path) -> list[dict[str, Any]]:
@@ -90,6 +115,7 @@ def _tables(path: Path) -> list[dict[str, Any]]:
 
 
 def cases_in(table: dict[str, Any], packages: str) -> list[Case]:
+    """Return the case that one table declares, in each of its dtypes."""
     _check_names(table, _KEYS, "key")
     for key in _REQUIRED:
         if not table.get(key):
@@ -102,7 +128,8 @@ def cases_in(table: dict[str, Any], packages: str) -> list[Case]:
         if not key.isidentifier() or keyword.iskeyword(key) or key in RESERVED:
             raise ValueError(f"an input can't be called {key!r}")
     _check_code(expr, setup, inputs)
-    wrt = _choices(table, "wrt", list(inputs), "input") or tuple(inputs)
+    types = _types(table, inputs)
+    wrt = _differentiated(table, types)
     order = table.get("order", 1)
     if order not in (1, 2) or isinstance(order, bool):
         raise ValueError(f"order must be 1 or 2, not {order!r}")
@@ -119,6 +146,7 @@ def cases_in(table: dict[str, Any], packages: str) -> list[Case]:
         order=int(order),
         own=True,
         packages=packages,
+        input_types=tuple(types.values()) if any(types.values()) else (),
         stated=_stated(_tensors(table, "grad"), inputs, wrt),
     )
     return [revised(case._replace(dtype=dtype, timed=dtype == dtypes[0])) for dtype in dtypes]
@@ -172,9 +200,60 @@ def _tensor(name: str, given: Any) -> Input:
     for item in level:
         if isinstance(item, list):
             raise ValueError(f"{name} is ragged: it mixes numbers and lists")
-        if isinstance(item, bool) or not isinstance(item, int | float):
-            raise ValueError(f"{name} holds {item!r}, not a number. inf and nan take no quotes")
+        if not isinstance(item, int | float):
+            hint = "inf, nan, true and false take no quotes"
+            raise ValueError(f"{name} holds {item!r}, not a number. {hint}")
+    if len({isinstance(item, bool) for item in level}) > 1:
+        raise ValueError(f"{name} mixes true or false with numbers")
     return Input(name, tuple(shape), tuple(map(float, level)))
+
+
+def _types(table: dict[str, Any], inputs: dict[str, Input]) -> dict[str, str]:
+    """Return each input's own type, or "" for one that takes the case's dtype."""
+    given = table.get("types", {})
+    if not isinstance(given, dict) or not all(isinstance(each, str) for each in given.values()):
+        raise ValueError('types must be a table, such as { labels = "int64" }')
+    _check_names(given, list(inputs), "input")
+    types: dict[str, str] = {}
+    for name, tensor in inputs.items():
+        dtype = given.get(name, "bool" if _holds_booleans(table["inputs"][name]) else "")
+        spelt: str = dtype.strip().lower().removeprefix("torch.")
+        types[name] = dtype = _TYPE_ALIASES.get(spelt, spelt)
+        if name in given:
+            _check_names([dtype], [*_WHOLE_TYPES, *_DTYPES], "type")
+        if dtype and not fits(dtype, tensor):
+            limits = "whole numbers from {:,} to {:,}".format(*_WHOLE_TYPES[dtype])
+            raise ValueError(f"inputs.{name} is of type {dtype}, so it can hold only {limits}")
+    return types
+
+
+def fits(dtype: str, tensor: Input) -> bool:
+    """Say whether an input can be of a type."""
+    if dtype not in _WHOLE_TYPES:
+        return dtype in FORMATS
+    least, greatest = _WHOLE_TYPES[dtype]
+    return all(value.is_integer() and least <= value <= greatest for value in tensor.values)
+
+
+def _holds_booleans(given: Any) -> bool:
+    """Say whether a tensor that `_tensor` has accepted was written with true and false."""
+    while isinstance(given, list) and given:
+        given = given[0]
+    return isinstance(given, bool)
+
+
+def _differentiated(table: dict[str, Any], types: dict[str, str]) -> tuple[str, ...]:
+    """Return the inputs that `wrt` names, which by default are all those of floating point."""
+    floating = tuple(name for name, dtype in types.items() if dtype not in _WHOLE_TYPES)
+    if not floating:
+        raise ValueError("no input is of floating point, so there is nothing to differentiate by")
+    wrt = _choices(table, "wrt", list(types), "input") or floating
+    for name in wrt:
+        if name not in floating:
+            raise ValueError(
+                f"wrt names {name}, but an input of type {types[name]} has no gradient"
+            )
+    return wrt
 
 
 def _stated(
@@ -193,13 +272,13 @@ def _stated(
 
 
 def _check_code(expr: str, setup: str, inputs: dict[str, Input]) -> None:
-    """Parse it, and never run it: a mistake should show before a build is installed."""
+    """Parse a case's code without running it, so that a mistake shows before any install."""
     tables = {}
     for key, source, mode in (("setup", setup, "exec"), ("expr", f"(\n{expr}\n)", "eval")):
         try:
             tables[key] = symtable.symtable(source, key, mode)
         except SyntaxError as error:
-            raise ValueError(f"{key} isn't valid Python: {error.msg}") from error
+            raise ValueError(f"{key} isn't valid Python: {syntax_cause(error)}") from error
     if "import *" in setup:
         return
     bound = {
@@ -217,7 +296,7 @@ def _check_code(expr: str, setup: str, inputs: dict[str, Input]) -> None:
 
 
 def _outermost_operator(expr: str) -> str:
-    """`x.std(1).sum()` is a case of std: the sum only makes it a number."""
+    """Return the operator to file a case under. In `x.std(1).sum()` that is std, not the sum."""
     names = []
     for node in ast.walk(ast.parse(f"(\n{expr}\n)", mode="eval")):
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute | ast.Name):

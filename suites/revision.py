@@ -1,4 +1,4 @@
-"""A case's revision: the hash of what runs. Observations of different revisions never meet."""
+"""A case's revision is the hash of what runs. Observations of different revisions never meet."""
 
 import hashlib
 import json
@@ -7,10 +7,10 @@ from suites.benchmarks.case import Case
 
 
 def revised(case: Case) -> Case:
-    """Stores are keyed by this hash, so what goes into it must stay as it is.
+    """Return the case with its revision. Stores are keyed by it, so its recipe must stay as it is.
 
-    A built-in case can be renamed and keep its history. A user's case is known by its name, so
-    that two which differ only in what they expect stay apart.
+    A built-in case can be renamed and keep its history. A user's case is known by its name, so that
+    two which differ only in what they expect stay apart.
     """
     what_runs = [
         case.dtype,
@@ -24,4 +24,11 @@ def revised(case: Case) -> Case:
         case.name if case.own else "",
         case.packages,
     ]
+    if case.input_types:  # a later field is left out where it is unused, to keep the older hashes
+        what_runs.append(case.input_types)
     return case._replace(revision=hashlib.sha256(json.dumps(what_runs).encode()).hexdigest()[:16])
+
+
+def form_of(case: Case) -> str:
+    """Return what a case's revisions in all its dtypes have in common. An edit changes it."""
+    return revised(case._replace(dtype="")).revision

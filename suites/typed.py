@@ -1,4 +1,4 @@
-"""Tensors as people type them on a command line: x=[0., 1, float("nan")]."""
+"""Read tensors as people type them on a command line, such as x=[0., 1, float("nan")]."""
 
 import ast
 import math
@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from typing import Any
 
 MAX_LENGTH = 1_000_000  # characters
-_WORDS = {"inf": math.inf, "infinity": math.inf, "nan": math.nan}
+_WORDS = {"inf": math.inf, "infinity": math.inf, "nan": math.nan, "true": True, "false": False}
 
 
 def tensors(texts: Iterable[str], option: str) -> dict[str, Any]:
-    """By name, a number or nested lists. Nothing is evaluated. Raises ValueError."""
+    """Return a number or nested lists for each name, or raise ValueError. Nothing is evaluated."""
     found = {}
     for text in texts:
         name, equals, values = (part.strip() for part in text.partition("="))
@@ -32,6 +32,17 @@ def tensors(texts: Iterable[str], option: str) -> dict[str, Any]:
             raise ValueError(
                 f"{option} {name} isn't a number or a list of them: {cause}"
             ) from error
+    return found
+
+
+def types(texts: Iterable[str], option: str) -> dict[str, str]:
+    """Return the type for each name, from texts such as labels=int64, or raise ValueError."""
+    found = {}
+    for text in texts:
+        name, _, dtype = (part.strip() for part in text.partition("="))
+        if not (name and dtype):
+            raise ValueError(f"{option} {text[:80]!r} needs the form labels=int64")
+        found[name] = dtype
     return found
 
 

@@ -15,41 +15,46 @@ from matrix.history.history import History
 from matrix.history.timelines import Timeline
 from matrix.model import Series, Status, TrackedCase
 from matrix.render.data import records
-from matrix.render.timelines import blame, extent
+from matrix.render.timelines import blame, extent, heading
 from suites.benchmarks.case import Case
-from suites.benchmarks.program import reproducer
+from suites.benchmarks.program import may_give_several, reproducer
 from suites.oracle.curves import curve
+
+_USUAL = "std-constant"  # for a link that names no case
 
 
 def show(history: History) -> None:
     cases = history.cases[history.cases["observed"]]
-    usual = (
-        cases.loc[cases["name"] == "std-constant", "name"].tolist() or cases["name"][:1].tolist()
-    )
-    name = st.query_params.get("case", usual[0])
-    named = cases[cases["name"] == name]
-    if named.empty:
+    has_usual = (cases["name"] == _USUAL).any()
+    name = st.query_params.get("case", _USUAL if has_usual else cases["name"].iloc[0])
+    namesakes = cases[cases["name"] == name]
+    if namesakes.empty:
         _stale(name, cases)
         return
+    # A built-in case and a user's can share a name. Then the user's has `own` in its link.
+    own = bool(namesakes["own"].all() or ("own" in st.query_params and namesakes["own"].any()))
+    cases, named = cases[cases["own"] == own], namesakes[namesakes["own"] == own]
     title = st.container()
     left, right = st.columns([2, 1])
     with left:
         siblings = cases.loc[cases["op"] == named["op"].iloc[0], "name"].unique().tolist()
         choose("Case", "case", siblings, name, resets=["dtype"])
     with right:
-        named = named[
-            named["dtype"] == choose("dtype", "dtype", sorted(set(named["dtype"])), "float32")
-        ]
+        dtype = choose("dtype", "dtype", sorted(set(named["dtype"])), "float32")
     # An edited case keeps its name, but its revisions are never compared.
-    newest, *earlier = named.sort_values("date", ascending=False).index
-    case = history.tracked([newest])[0].case
+    revisions = named[named["dtype"] == dtype].sort_values("date", ascending=False)
+    newest, *earlier = history.tracked(revisions.index.tolist())
     with title:
-        operator = markup.link(f"All cases of {case.op}", "grid", op=case.op)
-        markup.show(tag("h1", case.title or wording.subject(case)), operator)
-    _revision(history, newest)
-    for at in earlier:
+        op = newest.case.op
+        links = [markup.link(f"All cases of {op}", "grid", op=op)]
+        if len(named) < len(namesakes):
+            other = "The built-in case of this name" if own else "Your case of this name"
+            links.append(markup.case_link(name, dtype, other, own=not own))
+        markup.show(tag("h1", heading(newest)), markup.joined(links, " · "))
+    _revision(history, newest.id)
+    for tracked in earlier:
         markup.show(tag("h2", "An earlier revision of this case"))
-        _revision(history, at)
+        _revision(history, tracked.id)
 
 
 def _stale(name: str, cases: pd.DataFrame) -> None:
@@ -78,7 +83,10 @@ def _revision(history: History, at: int) -> None:
     markup.show(_cuda(history, at, [each.series for each in exact]), *_safe_form(history, case))
     plot = st.container()
     markup.show(tag("h2", "Reproducer"), markup.remark("It needs only torch, and is what was run."))
-    st.code(reproducer(case, main.series.target.device), language="python", wrap_lines=True)
+    several = may_give_several(case, (result.outcome for result in main.results))
+    st.code(
+        reproducer(case, main.series.target.device, several), language="python", wrap_lines=True
+    )
     markup.show(tag("h2", "Bisect it, and draft a report"))
     st.code(_bisect_command(case), language="bash", wrap_lines=True)
     markup.show(*absolute_times(history.timings[history.timings["revision"] == case.revision]))
@@ -87,13 +95,13 @@ def _revision(history: History, at: int) -> None:
 
 
 def _answer(tracked: TrackedCase) -> Html:
-    _, case, expected = tracked
+    case, expected = tracked.case, tracked.expected
     if expected is None:
         return markup.remark("There is no expected value, so results are only tracked.")
-    heading = tag("b", "Your expectation. " if case.own else "The right answer. ")
+    lead = tag("b", "Your expectation. " if case.own else "The right answer. ")
     if right := wording.right(expected, 7, 64):
-        return tag("p", heading, f"The {wording.slope_name(case)} is {right}. ", expected.reason)
-    return tag("p", heading, expected.reason)
+        return tag("p", lead, f"The {wording.slope_name(case)} is {right}. ", expected.reason)
+    return tag("p", lead, expected.reason)
 
 
 def _cuda(history: History, at: int, series: list[Series]) -> Html:

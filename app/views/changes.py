@@ -1,5 +1,7 @@
 """What changed, and when: the first page, and the findings of one release or one operator."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 import streamlit as st
 from packaging.version import Version
@@ -13,6 +15,7 @@ from matrix.history.changes import STEP, period, urgency
 from matrix.history.history import History
 from matrix.model import (
     Kind,
+    MeasuredBuild,
     Series,
 )
 from matrix.render.timelines import extent, story
@@ -45,15 +48,20 @@ def show(history: History) -> None:
     markup.show(
         tag("h2", "Findings by release"),
         _by_release(found, series),
-        *_news(history, found, series),
+        *_all_news(history, found, series),
         *_stories(history),
     )
 
 
 def _intro(history: History) -> list[Html]:
-    cases = history.cases[history.cases["observed"]]
-    ops = wording.count(cases["op"].nunique(), "operator")
-    said = [f"{wording.count(len(cases), 'case')} of {ops}, in eager mode."]
+    said = []
+    cases = history.cases[history.cases["observed"] & ~history.cases["superseded"]]
+    for own, rows in cases.groupby("own"):
+        count, ops = (
+            wording.count(len(rows), "case"),
+            wording.count(rows["op"].nunique(), "operator"),
+        )
+        said.append(f"{count} of your own." if own else f"{count} of {ops}, in eager mode.")
     for series in history.series():
         builds = wording.count(len(series.builds), "build")
         said.append(f"{series.name}: {builds}, {extent(series.builds)}.")
@@ -100,15 +108,27 @@ def _by_release(found: pd.DataFrame, series: Series) -> Html:
     return tag("div", markup.table(["", *headings], rows, "gw-timeline"), markup.remark(caption))
 
 
-def _news(history: History, found: pd.DataFrame, series: Series) -> list[str]:
-    if len(series.builds) < 2:
+def _all_news(history: History, found: pd.DataFrame, series: Series) -> list[str]:
+    """Tell what is new in the last build, and in the last published one if that is another."""
+    published = [build for build in series.builds if build.published]
+    parts = _news(history, found, series, series.builds)
+    if 0 < len(published) < len(series.builds):
+        parts += _news(history, found, series, published)
+    return parts
+
+
+def _news(
+    history: History, found: pd.DataFrame, series: Series, builds: Sequence[MeasuredBuild]
+) -> list[str]:
+    if len(builds) < 2:
         return []
-    newest, found = series.builds[-1], found[found["kind"] != Kind.ADDED]
+    newest, ids = builds[-1], [build.id for build in builds]
+    found = found[(found["kind"] != Kind.ADDED) & found["after_id"].isin(ids)]
     parts: list[str] = [tag("h2", f"New in {newest.label}")]
     latest = found[found["after_id"].isin(found["after_id"].tail(1))]
     if latest.empty or latest["after_id"].iloc[0] != newest.id:
         since = f" The latest findings are in {latest['after'].iloc[0]}:" if len(latest) else ""
-        parts.append(tag("p", f"No case behaves differently than in the build before.{since}"))
+        parts.append(tag("p", _nothing_new(history, series, [newest]) + since))
     if not latest.empty:
         parts.append(tables.changes(_by_urgency(latest), tables.link_to_cases(series)))
     if count := (_speed_of(history, series)["after"] == newest.label).sum():
@@ -159,7 +179,22 @@ def _listing(history: History, found: pd.DataFrame, series: Series) -> None:
         parts += _step(rows, series, each, op != _ALL_OPERATORS)
     for _, rows in reversed(list(speed.groupby([*STEP, "machine"], sort=False))):
         parts += [tag("h3", f"Speed. {wording.step(rows.iloc[0])}"), tables.speed(rows, each)]
-    markup.show(*parts or [tag("p", "No case behaves differently here than in the build before.")])
+    builds = [b for b in series.builds if release in (_ALL_RELEASES, period(b.label))]
+    ops = None if op == _ALL_OPERATORS else [op]
+    markup.show(*parts or [tag("p", _nothing_new(history, series, builds, ops))])
+
+
+def _nothing_new(
+    history: History, series: Series, builds: list[MeasuredBuild], ops: list[str] | None = None
+) -> str:
+    """Say why some builds of a series show no finding, which needn't be that nothing changed."""
+    changes = history.changes(ops)
+    if changes["after_id"][changes["repeats"]].isin([build.id for build in builds]).any():
+        return "What changed here was also seen on other hardware, and is told there."
+    if compared := history.count_compared(ops, series, builds):
+        cases = wording.count(compared, "case")
+        return f"Of the {cases} that ran here and in a build before, none behaves differently."
+    return "No case ran both here and in a build before, so nothing could be compared."
 
 
 def _step(rows: pd.DataFrame, series: Series, each: bool, unfold: bool) -> list[str]:

@@ -15,7 +15,14 @@ from matrix.model import (
     Change,
     Kind,
 )
-from matrix.render.changes import diff_as_csv, diff_as_markdown, speed_notes, tally
+from matrix.render.changes import (
+    UNCHECKED_OWN,
+    diff_as_csv,
+    diff_as_markdown,
+    speed_notes,
+    tally,
+    unchecked_own,
+)
 
 _ALL = "all operators"
 
@@ -23,11 +30,13 @@ _ALL = "all operators"
 def show(history: History) -> None:
     markup.show(tag("h1", "What changes in an upgrade"))
     versions = [str(version) for version in reversed(history.versions)]
+    published = {str(build.version) for build in history.builds if build.published}
+    usual = [version for version in versions if version in published] or versions
     left, middle, right = st.columns(3)
     with left:
-        first = choose("From", "from", versions, versions[:6][-1])
+        first = choose("From", "from", versions, usual[:6][-1])
     with middle:
-        second = choose("To", "to", versions)
+        second = choose("To", "to", versions, usual[0])
     with right:
         op = choose("Operator", "op", [_ALL, *history.operators])
     found = history.diff(Version(first), Version(second), None if op == _ALL else [op])
@@ -36,6 +45,9 @@ def show(history: History) -> None:
         st.code(f"gradwatch run {first} {second}", language="bash")
         return
     markup.show(tag("p", tally(found)), *map(markup.notice, found.coverage.warnings))
+    if found.coverage.unchecked_own:
+        reasons = (tag("div", tag("code", reason)) for reason in unchecked_own(found))
+        markup.show(markup.notice(UNCHECKED_OWN, *reasons))
     name = f"torch-{first}-to-{second}"
     with st.container(horizontal=True):
         markdown = lambda: diff_as_markdown(found, first, second)  # noqa: E731

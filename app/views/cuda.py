@@ -49,7 +49,10 @@ def _side_by_side(history: History, cpu: MeasuredBuild, cuda: MeasuredBuild) -> 
     apart = found.apart[:_MOST]
     sides = (history.results(build, apart["case_id"].tolist()) for build in (cpu, cuda))
     rows = [
-        [markup.case_link(row["case"], row["dtype"], row["sentence"]), *map(tables.brief, results)]
+        [
+            markup.case_link(row["case"], row["dtype"], row["sentence"], row["own"]),
+            *map(tables.brief, results),
+        ]
         for row, *results in zip(records(apart), *sides, strict=True)
     ]
     if rows:

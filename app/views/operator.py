@@ -33,14 +33,20 @@ def show(history: History) -> None:
         cases = cases[
             cases["dtype"] == choose("dtype", "dtype", sorted(cases["dtype"].unique()), "float32")
         ]
-    ids = cases.index.tolist()
+    built_in, own = (cases.index[cases["own"] == kept].tolist() for kept in (False, True))
     with right:
-        series = choose_series(history.series(ids))
+        series = choose_series(history.series(built_in or own))
     with title:
         markup.show(tag("h1", f"Cases by version: {op}"))
 
     parts = [markup.remark("Each cell has the verdict and the gradient. ", tables.LEGEND)]
-    parts += _grids(history.timelines(series, ids))
+    shown = history.timelines(series, built_in or own)
+    parts += _grids(shown)
+    # What that series didn't run is shown where it did run, and a user's cases are kept apart.
+    done = {timeline.tracked.id for timeline in shown}
+    for whose, ids in (("Cases", built_in), ("Your cases", own)):
+        for timelines in history.best_timelines([at for at in ids if at not in done]):
+            parts += [tag("h2", f"{whose} on {timelines[0].series.name}"), *_grids(timelines)]
     found = history.findings
     found = found[(found["op"] == op) & (found["series"] == series.name)]
     markup.show(*parts, *_findings(found, series))
@@ -54,7 +60,7 @@ def _grids(timelines: Sequence[Timeline]) -> list[Html]:
     for timeline in timelines:
         if timeline.tracked.case.title or timeline.tracked.case.own:
             leading.append(timeline)
-        elif timeline.is_notable:
+        elif timeline.is_notable or not timeline.has_run:
             notable.append(timeline)
         else:
             rest.append(timeline)
@@ -78,7 +84,7 @@ def _grid(timelines: Sequence[Timeline]) -> Html:
         return tag("td", tables.brief(span.result), colspan=str(width), title=extent(span.builds))
 
     rows = [
-        [markup.case_link(each.tracked.case.name, each.tracked.case.dtype), *map(cell, each.spans)]
+        [tables.link_to(each.tracked, each.tracked.case.name), *map(cell, each.spans)]
         for each in timelines
     ]
     return markup.table(["Case", *map(extent, runs)], rows, "gw-grid")

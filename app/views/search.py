@@ -25,10 +25,13 @@ def show(history: History) -> None:
     ops = markup.joined(markup.link(op, "grid", op=op) for op in hits.ops)
     parts = [tag("p", "All cases by version: ", ops)] if hits.ops else []
     if not hits.cases.empty:
-        count = f"{wording.count(len(hits.cases), 'case')}, the likeliest first."
-        if len(hits.cases) > _SHOWN:
-            count += f" The first {_SHOWN} are shown."
-        parts += [markup.remark(count), _table(history, hits.cases[:_SHOWN])]
+        for own, cases in hits.cases.groupby("own"):
+            count = f"{wording.count(len(cases), 'case')}, the likeliest first."
+            if len(cases) > _SHOWN:
+                count += f" The first {_SHOWN} are shown."
+            if own:
+                parts.append(tag("h2", "Your cases"))
+            parts += [markup.remark(count), _table(history, cases[:_SHOWN])]
     elif hits.ops:
         parts.append(markup.notice("No case of it has shown that symptom on a measured build."))
     else:
@@ -45,6 +48,6 @@ def _table(history: History, cases: pd.DataFrame) -> Html:
     rows = []
     for timeline in sorted(timelines, key=lambda each: ids.index(each.tracked.id)):
         case = timeline.tracked.case
-        link = markup.case_link(case.name, case.dtype, case.title or wording.subject(case))
+        link = tables.link_to(timeline.tracked, case.title or wording.subject(case))
         rows.append([link, story(timeline) or tables.state(timeline.results[-1]), blame(timeline)])
     return markup.table(["Case", "The gradient", "Is it torch?"], rows)

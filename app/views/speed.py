@@ -122,9 +122,11 @@ def _grid(listed: list[dict[str, str]]) -> Html:
 
 
 def _newest(changes: pd.DataFrame) -> list[Html]:
-    if changes.empty:
-        return []
-    pair = ["before", "after", "device", "machine"]
-    rows = changes[(changes[pair] == changes[pair].iloc[-1]).all(axis=1)]
-    heading = f"The latest confirmed changes, of all operators. {wording.step(rows.iloc[0])}"
-    return [tag("h2", heading), tables.speed(rows)]
+    """Return each machine's latest confirmed changes, of all operators."""
+    parts = []
+    for _, of_machine in changes.groupby(["device", "machine"]):
+        pair = of_machine[["before", "after"]]
+        rows = of_machine[(pair == pair.iloc[-1]).all(axis=1)]
+        heading = f"The latest confirmed changes, of all operators. {wording.step(rows.iloc[0])}"
+        parts += [tag("h2", heading), tables.speed(rows)]
+    return parts

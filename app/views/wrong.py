@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from app import markup
+from app import markup, tables
 from app.choice import choose, choose_series
 from app.markup import Html, tag
 from matrix.history import wording
 from matrix.history.history import History
-from matrix.history.timelines import CRASHES, EXPLOSIONS, WRONG, LastingFault
+from matrix.history.timelines import CRASHES, EXPLOSIONS, OWN, WRONG, LastingFault
 from matrix.model import MeasuredBuild
 from matrix.render.timelines import since
 
@@ -18,6 +18,8 @@ _MEANINGS = {
     WRONG: "Mathematics or PyTorch's own rules give another value.",
     EXPLOSIONS: "From ordinary inputs, a finite gradient of 1e5 or more, which isnan and isinf "
     "both miss. It is often the true gradient of the documented formula.",
+    OWN: "These differ from what your case files expect, end the process, or explode. Nothing here "
+    "says that torch is at fault.",
 }
 
 
@@ -43,20 +45,22 @@ def show(history: History) -> None:
         cases, ops = wording.count(len(faults), "case"), wording.count(len(by_op), "operator")
         parts += [tag("h2", f"{heading}: {cases} of {ops}"), markup.remark(_MEANINGS[heading])]
         if faults:
-            headings = ["Operator", "Case", "torch gives", "Right gradient", "Since", "Builds"]
+            due = "You expect" if heading == OWN else "Right gradient"
+            headings = ["Operator", "Case", "torch gives", due, "Since", "Builds"]
             parts.append(markup.table(headings, (_cells(*of_op) for of_op in by_op.values())))
     markup.show(*parts)
 
 
 def _newest_full(builds: Sequence[MeasuredBuild]) -> MeasuredBuild:
-    """Pass over later builds that ran only a few cases, which would hide most of what is wrong."""
+    """Return the build to show by default: a published one, and not one that ran few cases."""
+    builds = [build for build in builds if build.published] or builds
     most = max(build.observed for build in builds)
     return [build for build in builds if build.observed >= most / 2][-1]
 
 
 def _cells(lead: LastingFault, *others: LastingFault) -> list[str]:
     """Return one operator's row: its plainest fault, with the others folded under it."""
-    _, case, expected = lead.tracked
+    case, expected = lead.tracked.case, lead.tracked.expected
     links = [_link(lead)]
     if others:
         more = (
@@ -71,8 +75,7 @@ def _cells(lead: LastingFault, *others: LastingFault) -> list[str]:
 
 
 def _link(fault: LastingFault) -> Html:
-    case = fault.tracked.case
-    return markup.case_link(case.name, case.dtype, wording.subject(case))
+    return tables.link_to(fault.tracked, wording.subject(fault.tracked.case))
 
 
 def _gives(fault: LastingFault) -> str:

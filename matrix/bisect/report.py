@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,15 +25,17 @@ from matrix.render.changes import intent
 from matrix.render.terminal import say
 from matrix.render.text import anonymous, code, fenced, table
 from suites.benchmarks.case import Case
+from suites.benchmarks.outcome import second_chance
 from suites.benchmarks.program import IMPORTS, program
 from suites.benchmarks.script import Ending
 
 REPOSITORY = "https://github.com/pytorch/pytorch"
 
-_TIMEOUT = 300  # seconds, with the import of torch
+_TIMEOUT = 300  # seconds for a script of ours, such as collect_env
 _LARGEST = 64  # elements that get an estimate
 _DIFFERENCES = """
 import json
+import time
 def total():
     with torch.no_grad():
 {forward}
@@ -123,21 +126,29 @@ def _gather(trial: Trial, sides: list[Build], affected: Build) -> Evidence:
     for build in dict.fromkeys([*sides, affected]):
         with trial.lab.open(build) as python:
             say(f"torch {build}: running the reproducer")
-            ending = _run(python, trial.reproducer(), max(trial.lab.timeout, _TIMEOUT))
+            # A case's limit leaves out the import of torch, which a reproducer has to do too.
+            limit = second_chance(trial.lab.timeout) + _seconds_to_import(python)
+            ending = _run(python, trial.reproducer(), limit)
             runs[build] = Ending(ending.status, anonymous(ending.output), anonymous(ending.error))
             if build == affected:
                 environment = _environment(python)
                 if case := trial.case_to_estimate():
-                    differences = _differences(python, case)
+                    differences = _differences(python, case, limit)
     return Evidence(runs, environment, differences)
+
+
+def _seconds_to_import(python: Interpreter) -> float:
+    start = time.monotonic()
+    _run(python, "import torch")
+    return time.monotonic() - start
 
 
 def _run(python: Interpreter, script: str | Path, timeout: float = _TIMEOUT) -> Ending:
     if isinstance(script, Path):
-        return run_on(python, script, timeout)
+        return run_on(python, script, timeout, patient=False)
     with scratch() as folder:
         (folder / "reproducer.py").write_text(script, encoding="utf-8")
-        return run_on(python, folder / "reproducer.py", timeout)
+        return run_on(python, folder / "reproducer.py", timeout, patient=False)
 
 
 def _environment(python: Interpreter) -> str | None:
@@ -153,14 +164,14 @@ def _environment(python: Interpreter) -> str | None:
     return anonymous(ending.output) if ending.status == 0 else None
 
 
-def _differences(python: Interpreter, case: Case) -> list[list[float]] | None:
+def _differences(python: Interpreter, case: Case, timeout: float) -> list[list[float]] | None:
     """Estimate a gradient from differences of the forward pass, from the left and the right."""
     if case.order != 1 or sum(t.size for t in case.inputs if t.name in case.wrt) > _LARGEST:
         return None
-    stages = program(case._replace(dtype="float64"), "cpu")
+    stages = program(case._replace(dtype="float64"), "cpu", several=True)
     forward = " " * 8 + stages.forward  # an expression of several lines is in brackets
     source = _DIFFERENCES.format(forward=forward, wrt=", ".join(case.wrt))
-    ending = _run(python, "\n".join([IMPORTS, *stages[:-1], source]))
+    ending = _run(python, "\n".join([IMPORTS, *stages[:-1], source]), timeout)
     return json.loads(ending.output.splitlines()[-1]) if ending.status == 0 else None
 
 

@@ -20,7 +20,7 @@ from matrix.builds.installing import extras_digest
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.errors import BadInput, Unavailable
-from matrix.folders import atomic, busy
+from matrix.folders import atomic, busy, guard_against_a_kill
 from matrix.history import threads, wording
 from matrix.history.changes import kind_of
 from matrix.history.history import History
@@ -34,8 +34,9 @@ from matrix.model import BUILD, Kind, MeasuredBuild, Result, Row, Target, Thread
 from matrix.store.store import is_build
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation
-from suites.benchmarks.program import reproducer, timed_reproducer
-from suites.benchmarks.script import MAX_OUTPUT, Ending, Flood, run_script
+from suites.benchmarks.outcome import second_chance
+from suites.benchmarks.program import may_give_several, reproducer, timed_reproducer
+from suites.benchmarks.script import MAX_OUTPUT, Ending, Flood, run_patiently, run_script
 
 
 class Flaky(Exception):
@@ -141,6 +142,7 @@ class CaseTrial(Trial):
         super().__init__(lab, target, case.name, [case.op])
         self.case, self.expected = case, expectations([case])[case.revision]
         self.may_be_published = not case.own
+        self._longest_wait = second_chance(lab.timeout)  # a shorter time-out is tried again
 
     def stored_versions(self) -> list[Version]:
         return [build.version for build, _ in self._stored() if not build.identity.is_patched]
@@ -191,7 +193,8 @@ class CaseTrial(Trial):
         return self._kind(first, second) or Kind.CHANGED, sentence
 
     def reproducer(self) -> str:
-        return reproducer(self.case, self.target.device)
+        outcomes = (seen.value.outcome for seen in self.seen.values() if seen.value)
+        return reproducer(self.case, self.target.device, may_give_several(self.case, outcomes))
 
     def case_to_estimate(self) -> Case | None:
         return None if self.expected else self.case
@@ -217,7 +220,7 @@ class CaseTrial(Trial):
         seen: dict[Build, Seen] = {}
         pythons = [build for build in named if isinstance(build, Interpreter)]
         for build, result in sorted(stored, key=lambda each: (each[0].published, each[0].date)):
-            if build.target != target:
+            if build.target != target or result.outcome.gave_up_before(self._longest_wait):
                 continue
             said = wording.gives(self.case, self.expected, result)
             if result.outcome.error:
@@ -365,7 +368,9 @@ class ScriptTrial(Trial):
 
     def measure(self, build: Build) -> None:
         with self.lab.open(build) as python:
-            endings = [run_on(python, self._script, self.lab.timeout) for _ in range(2)]
+            first = run_on(python, self._script, self.lab.timeout)
+            is_hang = first.status is None  # which has held twice already
+            endings = [first, first if is_hang else run_on(python, self._script, self.lab.timeout)]
         entry = json.dumps([python.build, python.commit, python.previous, endings])
         self._note(build, *json.loads(entry))
         if self.seen[build].value is not None:  # the user may yet mend what made it fail
@@ -448,12 +453,14 @@ class ScriptTrial(Trial):
         return self.lab.store.folder / "bisect" / f"runs-{self._key}" / f"{name}.json"
 
 
-def run_on(interpreter: Interpreter, script: Path, timeout: float) -> Ending:
-    """Run a script on a build, and return how it ended."""
+def run_on(interpreter: Interpreter, script: Path, timeout: float, patient: bool = True) -> Ending:
+    """Run a script on a build, and return how it ended. If `patient`, a time-out is retried."""
+    guard_against_a_kill()
+    run = run_patiently if patient else run_script
     try:
         with busy():
             python = str(interpreter.executable)
-            return run_script(python, str(script), build_variables(interpreter), timeout)
+            return run(python, str(script), build_variables(interpreter), timeout)
     except Flood as error:
         raise BadInput(
             f"{script.name} prints more than the limit of {MAX_OUTPUT:,} bytes."

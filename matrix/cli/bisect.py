@@ -44,6 +44,10 @@ def bisect(
     grad: Annotated[
         list[str] | None, typer.Option(metavar="x=[…]", help="The gradient that you expect.")
     ] = None,
+    types: Annotated[
+        list[str] | None,
+        typer.Option("--type", metavar="x=int64", help="For an input that isn't of --dtype."),
+    ] = None,
     setup: Annotated[str, typer.Option(metavar="CODE", help="Runs before --expr.")] = "",
     cases: options.CaseFile = None,
     script: Annotated[
@@ -91,7 +95,9 @@ def bisect(
     """
     if name and not cases and name.endswith(".toml"):
         cases, name = Path(name), None
-    _check_options(bool(name or cases), expr, script, bool(inputs or grad or setup), by, timing)
+    _check_options(
+        bool(name or cases), expr, script, bool(inputs or grad or types or setup), by, timing
+    )
     packages = [parse_extra(text) for text in with_ or ()]
     if packages and name and not cases:
         raise BadInput("--with is for your own code, so it needs --expr, --cases or --script.")
@@ -109,7 +115,9 @@ def bisect(
             case = _named_case(name, Suite.read(cases, packages), cases, dtype, timing)
         else:
             digest = extras_digest(packages)
-            case = _expression_case(expr, inputs or [], grad or [], setup, dtype, digest)
+            case = _expression_case(
+                expr, inputs or [], grad or [], types or [], setup, dtype, digest
+            )
         if case.cuda_only and device != "cuda":
             raise BadInput(f"{case.name} is for CUDA alone. Add --device cuda.")
         if timing:
@@ -138,7 +146,7 @@ def _check_options(
     if is_case + (expr is not None) + bool(script) != 1:
         raise BadInput("Name one thing to bisect: a CASE, --cases FILE, --expr E or --script FILE.")
     if has_inputs and expr is None:
-        raise BadInput("--input, --grad and --setup go with --expr.")
+        raise BadInput("--input, --grad, --type and --setup go with --expr.")
     if by and not script:
         raise BadInput("--by goes with --script.")
     if timing and script:
@@ -172,7 +180,13 @@ def _named_case(
 
 
 def _expression_case(
-    expr: str, inputs: list[str], grads: list[str], setup: str, dtype: str | None, packages: str
+    expr: str,
+    inputs: list[str],
+    grads: list[str],
+    types: list[str],
+    setup: str,
+    dtype: str | None,
+    packages: str,
 ) -> Case:
     """Return the case that `--expr` and its options make up."""
     if not inputs:
@@ -182,6 +196,7 @@ def _expression_case(
         tensors = {
             "inputs": typed.tensors(inputs, "--input"),
             "grad": typed.tensors(grads, "--grad"),
+            "types": typed.types(types, "--type"),
         }
         return casefile.cases_in(table | tensors | {"dtypes": [dtype or "float32"]}, packages)[0]
     except casefile.MISTAKES as error:
@@ -198,7 +213,8 @@ def _script_operators(script: Path) -> list[str]:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(script.read_bytes())
     except SyntaxError as error:
-        raise BadInput(f"{script}, line {error.lineno}, isn't Python: {error.msg}") from error
+        cause = casefile.syntax_cause(error)
+        raise BadInput(f"{script}, line {error.lineno}, can't be read: {cause}") from error
     except (OSError, ValueError, RecursionError, MemoryError) as error:
         raise BadInput(f"--script {script} can't be read: {casefile.cause(error)}") from error
     if not tree.body:

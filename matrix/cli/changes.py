@@ -1,6 +1,7 @@
 """The command `gradwatch changes`."""
 
 from matrix.cli import options
+from matrix.history import wording
 from matrix.history.history import History
 from matrix.render import data
 from matrix.render.changes import changes_text, disagreements_text, public_rows
@@ -32,6 +33,12 @@ def changes(
         print(printable("\n\n".join(filter(None, texts))))
     elif history.builds:
         labels = dict.fromkeys(build.label for build in history.builds)
-        say(f"No changes among the measured builds: {', '.join(labels)}.")
+        if compared := history.count_compared(ops):
+            among = f"in the {wording.count(compared, 'case')} that ran on at least two of them"
+            say(f"No changes among the measured builds, {among}: {', '.join(labels)}.")
+        else:
+            why = "no case ran on two builds on one kind of hardware"
+            say(f"Nothing could be compared, since {why}. Measured: {', '.join(labels)}.")
     else:
         say(options.NOTHING_MEASURED)
+    options.warn_of_gaps(history)

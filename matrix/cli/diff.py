@@ -15,7 +15,14 @@ from matrix.history.diff import Diff
 from matrix.history.history import History
 from matrix.model import BuildId
 from matrix.render import data
-from matrix.render.changes import changes_text, public_rows, speed_notes, tally
+from matrix.render.changes import (
+    UNCHECKED_OWN,
+    changes_text,
+    public_rows,
+    speed_notes,
+    tally,
+    unchecked_own,
+)
 from matrix.render.terminal import say
 from matrix.render.text import printable
 from matrix.store.store import Store
@@ -23,7 +30,7 @@ from matrix.upgrade import Usage, usage_in
 
 _STATIC = (
     "This isn't proof that the upgrade is safe. It covers eager mode, at the suite's points, and "
-    "what a static reading of .py files can see: not torch.compile, calls made inside other "
+    "what a static reading of the code can see: not torch.compile, calls made inside other "
     "packages, or names that are looked up at run time."
 )
 
@@ -42,7 +49,8 @@ def diff(
         bool,
         typer.Option(
             "--fail-on-findings",
-            help="Exit 1 if a case behaves differently. Speed and newly added cases don't count.",
+            help="Exit 1 if a case behaves differently, and else 3 if something couldn't be "
+            "checked. Speed and newly added cases don't count.",
         ),
     ] = False,
     op: options.Ops = None,
@@ -56,13 +64,57 @@ def diff(
     """
     usage = usage_in(used_in) if used_in else None
     history = History(Store.at(results))
-    builds = _measured(history, first), _measured(history, second)
+    try:
+        builds = _measured(history, first), _measured(history, second)
+    except BadInput as error:
+        if history.gaps:  # the build may be in what couldn't be read
+            raise _couldnt_check([str(error), *history.gaps]) from error
+        raise
     ops = options.stored_operators(history, op)
     found = history.diff(*builds, ops)
-    if found.is_empty:
-        raise BadInput(f"No case was measured on both. Run `gradwatch run {first} {second}`.")
+    if found.is_empty or (usage and not usage.files):
+        _refuse(history, found, usage, f"{first} {second}", fail_on_findings)
     if usage:
         found = history.diff(*builds, [name for name in ops or usage.uses if name in usage.uses])
+    _show(found, usage, ops, each, as_json)
+
+    if fail_on_findings and not found.differing.empty:
+        options.warn_of_gaps(history)
+        raise typer.Exit(1)
+    reasons = history.gaps
+    if usage and usage.unread:
+        reasons.append(f"{wording.count(len(usage.unread), 'file')} couldn't be read.")
+    if fail_on_findings and found.coverage.unchecked_own:
+        cases = wording.count(len(found.coverage.unchecked_own), "case")
+        reasons.append(
+            f"{cases} of yours couldn't be compared. Mend or run what is named above, or keep it "
+            "out of this check with --op or --results."
+        )
+    if fail_on_findings and not found.compared:
+        reasons.append("No case could be compared.")
+    if reasons:
+        raise _couldnt_check(reasons)
+
+
+def _couldnt_check(reasons: list[str]) -> Unavailable:
+    return Unavailable("\n  ".join(["The builds couldn't be fully compared:", *reasons]))
+
+
+def _refuse(history: History, found: Diff, usage: Usage | None, builds: str, is_gate: bool) -> None:
+    """Stop, since there is nothing to compare. For a gate that is no mistake in the input."""
+    if usage and not usage.files:
+        reasons = ["--used-in could read no file:", *usage.unread[:20]]
+    else:
+        reasons = [f"No case was measured on both. Run `gradwatch run {builds}`."]
+        reasons += unchecked_own(found)
+    if is_gate or history.gaps:
+        raise _couldnt_check([*reasons, *history.gaps])
+    raise BadInput("\n  ".join(reasons))
+
+
+def _show(
+    found: Diff, usage: Usage | None, ops: list[str] | None, each: bool, as_json: bool
+) -> None:
     for warning in found.coverage.warnings:
         say(warning)
     if as_json:
@@ -70,16 +122,14 @@ def diff(
     else:
         speed = pd.concat([found.speed_changes, found.speed_nearby])
         places = {name: list(map(str, uses)) for name, uses in usage.uses.items()} if usage else {}
-        if text := changes_text(found.changes, speed, each, bool(op or usage), places):
-            print(printable(text), end="\n\n")
+        if text := changes_text(found.changes, speed, each, bool(ops or usage), places):
+            print(printable(text), end="\n\n", flush=True)
     say(" ".join([tally(found), *speed_notes(found)]))
+    if found.coverage.unchecked_own:
+        say("\n  ".join([UNCHECKED_OWN, *unchecked_own(found)]))
     if usage:
         # It is part of the answer, so it goes wherever the answer goes.
         (say if as_json else print)(printable(_coverage(usage, found, ops)))
-    if fail_on_findings and not found.differing.empty:
-        raise typer.Exit(1)
-    if usage and usage.unread:
-        raise Unavailable(f"{wording.count(len(usage.unread), 'file')} couldn't be read.")
 
 
 def _measured(history: History, spec: str) -> Version | BuildId:
@@ -87,12 +137,16 @@ def _measured(history: History, spec: str) -> Version | BuildId:
     versions = history.versions
     if not versions:
         raise BadInput(options.NOTHING_MEASURED)
+    for build in history.builds:
+        if build.identity.is_patched and build.identity.build == spec.strip():
+            return build.identity
     nightlies = [version for version in versions if version.is_devrelease]
-    releases = [version for version in versions if not version.is_devrelease] or versions
+    # A build from source, such as 2.17.0a0, is `latest` only where there is no release.
+    releases = [version for version in versions if not version.is_prerelease] or versions
     if spec.strip().lower() == "nightly" and not nightlies:
         raise BadInput("No nightly has been measured. Run `gradwatch run nightly`.")
     try:
-        builds = specs.resolve(spec, lambda: releases, (), lambda: nightlies)
+        builds = specs.resolve(spec, lambda: releases, versions, lambda: nightlies)
         return specs.asked_for(specs.only(spec, builds))
     except specs.NoSuchRelease as error:
         hint = f"Nearest: {error.nearest}. To measure it, run `gradwatch run {spec}`."
@@ -102,15 +156,16 @@ def _measured(history: History, spec: str) -> Version | BuildId:
 def _print_rows(found: Diff, usage: Usage | None) -> None:
     rows = public_rows(found.changes, found.speed_changes)
     if usage:
-        rows = [row | {"used_in": [use._asdict() for use in usage.uses[row["op"]]]} for row in rows]
+        rows = [row | {"used_in": [use.as_row() for use in usage.uses[row["op"]]]} for row in rows]
     print(data.as_json(rows))
 
 
 def _coverage(usage: Usage, found: Diff, asked: list[str] | None) -> str:
     used = sorted(op for op in usage.uses if asked is None or op in asked)
-    changed = set(found.changes["op"].unique())
-    unchanged = [op for op in used if op in found.coverage.checked and op not in changed]
-    lacking = [op for op in used if op not in found.coverage.checked and op not in changed]
+    in_doubt = {case.op for case, _ in found.coverage.unchecked_own}
+    in_doubt.update(found.changes["op"].unique())
+    unchanged = [op for op in used if op in found.coverage.checked and op not in in_doubt]
+    lacking = [op for op in used if op not in found.coverage.checked]
     files, ops = wording.count(usage.files, "file"), wording.count(len(used), "operator")
     lines = [f"Read {files}, and found {ops} in use."]
     if unchanged:
@@ -118,6 +173,8 @@ def _coverage(usage: Usage, found: Diff, asked: list[str] | None) -> str:
     if lacking:
         lines.append("Not checked, since they have no case that ran on both builds:")
         lines += [f"  {op}  {usage.uses[op][0]}" for op in lacking]
+    if usage.left_out:
+        lines.append(f"Left out, as hidden or installed code: {', '.join(usage.left_out[:20])}")
     if usage.unread:
         lines += ["Not checked, since they couldn't be read:", *(f"  {u}" for u in usage.unread)]
     return "\n".join([*lines, _STATIC])

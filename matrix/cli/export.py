@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from matrix.cli import options
-from matrix.errors import BadInput
+from matrix.errors import BadInput, Unavailable
 from matrix.history.history import History
 from matrix.history.observations import SCHEMA
 from matrix.render import data
@@ -43,6 +43,8 @@ def export(
         data.write_csv_batches(batches, SCHEMA.names, sys.stdout)
     else:
         data.write_parquet(batches, SCHEMA, sys.stdout.buffer)
+    if history.gaps:
+        raise Unavailable("\n  ".join(["The export is incomplete:", *history.gaps]))
 
 
 def _with_progress(history: History, ops: list[str] | None) -> Iterator[data.Columns]:

@@ -30,38 +30,58 @@ def history(
 
     Example: gradwatch history std-constant
     """
-    stored, name = History(Store.at(results)), name.strip()
-    cases = _in_dtype(_named(stored, name), dtype)
-    ids = cases.index.tolist()
+    stored = History(Store.at(results))
+    of_operator, named = _look_up(stored, name.strip())
+    _check_dtype(pd.concat([of_operator, named]), dtype)
+    groups, singles = _apart(of_operator, dtype), _apart(named, dtype)
     if as_json:
+        ids = dict.fromkeys(at for group in (*groups, *singles) for at in group)
         timelines = [timeline for at in ids for timeline in stored.exact_timelines(at)]
         print(data.as_json([row for timeline in timelines for row in public_rows(timeline)]))
-        return
-    if (cases["name"] == name).all():
-        texts = [
-            case_text(stored.exact_timelines(tracked.id), stored.threads_of(tracked))
-            for tracked in stored.tracked(ids)
-        ]
     else:
-        texts = [cases_text(stored.timelines(series, ids), each) for series in stored.series(ids)]
-    print(printable("\n\n".join(texts)))
+        texts = [
+            cases_text(stored.timelines(series, group), each)
+            for group in groups
+            for series in stored.series(group)
+        ]
+        for tracked in stored.tracked([at for group in singles for at in group]):
+            texts.append(case_text(stored.exact_timelines(tracked.id), stored.threads_of(tracked)))
+        print(printable("\n\n".join(texts)))
+    options.warn_of_gaps(stored)
 
 
-def _named(stored: History, name: str) -> pd.DataFrame:
-    """Return the revisions of the case with this name, or else the cases of this operator."""
+def _look_up(stored: History, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the cases of the operator with this name, and the cases that have it themselves.
+
+    A user's case is shown beside whatever else has its name, and never in its place.
+    """
     cases = stored.cases[stored.cases["observed"]]
     if cases.empty:
         raise BadInput(options.NOTHING_MEASURED)
-    if (cases["name"] == name).any():
-        return cases[cases["name"] == name]
-    if ops := operators.resolve(name, set(cases["op"].unique())):
-        return cases[cases["op"].isin(ops)]
-    hint = operators.nearest(name, {*cases["op"], *cases["name"]})
-    raise BadInput(f"No measured operator or case is called {name!r}.{hint}")
+    named = cases[cases["name"] == name].sort_values("superseded", kind="stable")
+    of_operator = cases[cases["op"].isin(operators.resolve(name, set(cases["op"].unique())))]
+    if len(named) and (of_operator["own"].all() or not named["own"].all()):
+        return cases[:0], named
+    if of_operator.empty:
+        hint = operators.nearest(name, {*cases["op"], *cases["name"]})
+        raise BadInput(f"No measured operator or case is called {name!r}.{hint}")
+    return of_operator, named
 
 
-def _in_dtype(cases: pd.DataFrame, dtype: str | None) -> pd.DataFrame:
-    dtypes = sorted(set(cases["dtype"]), key=lambda each: (each != "float32", each))
-    if dtype and dtype not in dtypes:
-        raise BadInput(f"It wasn't measured in {dtype!r}. Choose from {', '.join(dtypes)}.")
-    return cases[cases["dtype"] == (dtype or dtypes[0])]
+def _dtypes(cases: pd.DataFrame) -> list[str]:
+    """Return the dtypes of some cases, with the one that is shown by default first."""
+    return sorted(set(cases["dtype"]), key=lambda each: (each != "float32", each))
+
+
+def _check_dtype(cases: pd.DataFrame, dtype: str | None) -> None:
+    if dtype and dtype not in _dtypes(cases):
+        raise BadInput(f"It wasn't measured in {dtype!r}. Choose from {', '.join(_dtypes(cases))}.")
+
+
+def _apart(cases: pd.DataFrame, dtype: str | None) -> list[list[int]]:
+    """Return the ids of the built-in cases and those of the user's, each kind in one dtype."""
+    groups = []
+    for _, rows in cases.groupby("own"):
+        if ids := rows.index[rows["dtype"] == (dtype or _dtypes(rows)[0])].tolist():
+            groups.append(ids)
+    return groups

@@ -1,5 +1,7 @@
 """The options that several commands share."""
 
+import contextlib
+import re
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +13,7 @@ from matrix import operators
 from matrix.builds.specs import FORMS
 from matrix.history.history import History
 from matrix.history.suite import built_in_cases
+from matrix.render.terminal import say
 
 NOTHING_MEASURED = "Nothing has been measured yet. Start with `gradwatch run 1.6.0 1.7.0 --op std`."
 
@@ -27,11 +30,31 @@ IndexUrl = Annotated[
     str | None,
     typer.Option("--index", metavar="URL", help="Take releases and nightlies from this index."),
 ]
+_GIGABYTES = {
+    "": 1,
+    "m": 1e-3,
+    "g": 1,
+    "t": 1e3,
+    "mi": 2**20 / 1e9,
+    "gi": 2**30 / 1e9,
+    "ti": 2**40 / 1e9,
+}
+
+
+def _gigabytes(given: object) -> float:
+    """Read a size such as 25, 25GB or 500 MiB. Without a unit, it is in gigabytes."""
+    size = re.fullmatch(r"(.*?)\s*(?:([mgt]i?)b?)?", str(given).strip().lower(), re.DOTALL)
+    with contextlib.suppress(ValueError):
+        if size and float(size[1]) >= 0:
+            return float(size[1]) * _GIGABYTES[size[2] or ""]
+    raise typer.BadParameter(f"{given!r} isn't a size. Write it as 25, 25GB or 500MB.")
+
+
 CacheLimit = Annotated[
     float,
     typer.Option(
         metavar="GB",
-        min=0,
+        parser=_gigabytes,
         envvar="GRADWATCH_CACHE_LIMIT",
         help="The size cap for environments and uv's cache.",
     ),
@@ -57,7 +80,13 @@ With = Annotated[
     ),
 ]
 Timeout = Annotated[
-    float, typer.Option(metavar="SECONDS", min=0.1, max=86400, help="The limit for one case.")
+    float,
+    typer.Option(
+        metavar="SECONDS",
+        min=0.1,
+        max=86400,
+        help="The limit for one case, which gets three times as long in a second try.",
+    ),
 ]
 DEFAULT_TIMEOUT = 20
 Each = Annotated[
@@ -84,3 +113,9 @@ def stored_operators(history: History, names: Sequence[str] | None) -> list[str]
     if not all(operators.resolve(name, known) for name in names):
         known |= {case.op for case in built_in_cases()}
     return operators.resolve_all(names, known)
+
+
+def warn_of_gaps(history: History) -> None:
+    """Say that an answer may be incomplete, if part of the store couldn't be read."""
+    if history.gaps:
+        say("\n  ".join(["This may be incomplete:", *history.gaps]))

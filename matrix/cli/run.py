@@ -1,17 +1,30 @@
 """The command `gradwatch run`."""
 
+import re
+import shlex
+from collections.abc import Collection
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from matrix import operators
 from matrix.builds import specs
 from matrix.builds.installing import parse_extra
 from matrix.cli import options
 from matrix.errors import BadInput, Unavailable, raise_for
+from matrix.history import wording
 from matrix.measure.lab import Lab, Suite
 from matrix.measure.machine import NO_GPU
-from matrix.measure.measurer import Measurer
+from matrix.measure.measurer import Measurer, Tally
+from matrix.model import Status, Verdict
 from matrix.render.terminal import say
+from suites.benchmarks.case import Case
+from suites.benchmarks.outcome import Outcome
+from suites.benchmarks.support import fails_to_import
+from suites.oracle.own import stated_by_user
+
+_NAMED = 20  # cases, for one build
 
 
 def run(
@@ -25,6 +38,7 @@ def run(
         str | None,
         typer.Option(metavar="BUILD", help="Also time each build in pairs with this one."),
     ] = None,
+    again: Annotated[bool, typer.Option("--again", help="Measure what is stored too.")] = False,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
     index: options.IndexUrl = None,
     cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
@@ -39,7 +53,7 @@ def run(
     packages = [parse_extra(text) for text in with_ or ()]
     suite = Suite.read(cases, packages).of_operators(op)
     lab = Lab.set_up(results, index, cache_limit, device, timeout, packages)
-    measurer = Measurer(lab, suite if timing else suite.untimed())
+    measurer = Measurer(lab, suite if timing else suite.untimed(), again)
 
     base = specs.only(baseline, lab.resolve(baseline)) if baseline else None
     chosen: list[specs.Build] = []
@@ -54,4 +68,80 @@ def run(
         say(f"cuda: not run. {NO_GPU}")
     if lab.devices:
         measurer.run(list(dict.fromkeys(chosen)), base)
-    raise_for(measurer.failures)
+    for place, tally in measurer.tallies.items():
+        say("\n".join([f"{place}: {_counts(tally, bool(cases))}", *_details(tally, timeout)]))
+    if measurer.tallies:
+        say(_where_to_look(measurer, list(dict.fromkeys(chosen)), results))
+    raise_for([*measurer.failures, *_slips(measurer.tallies.values())])
+
+
+def _counts(tally: Tally, is_own: bool) -> str:
+    """Sum up one build: how its cases ended, how many are wrong, and how many have changed."""
+    ended = ", ".join(f"{tally.statuses[each]:,} {each}" for each in Status if tally.statuses[each])
+    parts = [f"{ended}."]
+    if tally.wrong:
+        parts.append(
+            f"{tally.wrong:,} wrong by your file's `grad`." if is_own else f"{tally.wrong:,} wrong."
+        )
+    if tally.changed is not None:
+        parts.append(f"{tally.changed:,} changed from a neighbouring build of yours.")
+    return " ".join(parts)
+
+
+def _details(tally: Tally, timeout: float) -> list[str]:
+    """Name the user's cases that didn't give what was wanted, and any case that was slow."""
+    lines = []
+    for case, outcome, verdict in tally.notable[:_NAMED]:
+        if outcome.status == Status.RAN:
+            said = f"{wording.slope_name(case)} {wording.summary(outcome)}, and your file expects "
+            said += wording.right(stated_by_user(case))
+        else:
+            said = wording.what_happened(outcome)
+        if outcome.status == Status.UNSTABLE and verdict == Verdict.WRONG:
+            said += ", and no run gave what your file expects"
+        lines.append(f"  {case.name} ({case.dtype}): {said}{_hint(case, outcome)}")
+    if len(tally.notable) > _NAMED:
+        lines.append(f"  and {len(tally.notable) - _NAMED:,} more, which `gradwatch export` lists")
+    if tally.slow:
+        names = ", ".join(dict.fromkeys(case.name for case in tally.slow[:_NAMED]))
+        lines.append(f"  Timed out at {timeout:g} s, but ended when given more time: {names}")
+    return lines
+
+
+def _hint(case: Case, outcome: Outcome) -> str:
+    """Return what the user may do about an outcome, if anything is known."""
+    error = outcome.error or ""
+    if outcome.status == Status.TIMED_OUT:
+        return ". If it is only slow, run it with a larger --timeout."
+    if meant := operators.meant_in(error):
+        return f". Did you mean {meant}?"
+    if fails_to_import(case, outcome.stage):
+        return ". That came from an import, before the expression ran."
+    if re.search(r"(?i)\b(long|int64|bool(ean)?)\b", error) and not case.input_types:
+        return '. Labels and indices need a type, such as: types = { labels = "int64" }'
+    return ""
+
+
+def _where_to_look(measurer: Measurer, builds: list[specs.Build], results: Path | None) -> str:
+    notable = [case for tally in measurer.tallies.values() for case, _, _ in tally.notable]
+    case = [*notable, *measurer.suite.observed][0]
+    commands = [["history", case.name if case.own or notable else case.op]]
+    if len(builds) > 1:
+        ends = (str(getattr(build, "executable", build)) for build in (builds[0], builds[-1]))
+        commands.insert(0, ["diff", *ends])
+    store = ["--results", str(results)] if results else []
+    lines = (shlex.join(["gradwatch", *words, *store]) for words in [*commands, ["app"]])
+    return "\n  ".join(["To see more:", *lines])
+
+
+def _slips(tallies: Collection[Tally]) -> list[str]:
+    """Return the user's cases that ran nowhere because of a mistyped name or a failed import."""
+    ran = {revision for tally in tallies for revision in tally.own_that_ran}
+    slips = {
+        case.name: outcome.error
+        for tally in tallies
+        for case, outcome, _ in tally.notable
+        if case.own and case.revision not in ran
+        if operators.meant_in(outcome.error or "") or fails_to_import(case, outcome.stage)
+    }
+    return [f"{name} ran on no build. {error}" for name, error in slips.items()]

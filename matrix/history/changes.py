@@ -35,6 +35,7 @@ DEVICES_DIFFER = "device-dependent"
 PUBLIC = [
     *("case", "op", "dtype", *TARGET, "kind", "before", "after", "adjacent", "sentence"),
     *("verdict_before", "verdict_after", "expr", "revision", "founding", "own", "finding"),
+    *("error", "superseded", "repeats"),
 ]
 _IDS = ["case_id", "before_id", "after_id"]
 _FINDING = ["before_id", "after_id", "op", "own"]
@@ -97,7 +98,7 @@ class Comparer:
         The changes that it repeats name its hardware in `also_on`. A published change repeats
         nothing. A repeat that says the very same, down to the hardware, is dropped.
         """
-        changes = changes.assign(repeats=False, also_on=pd.Series("", changes.index, "str"))
+        changes = changes.assign(also_on=pd.Series("", changes.index, "str"))
         told_by = self._repeats(changes)
         if told_by.empty:
             return changes
@@ -202,19 +203,22 @@ class Comparer:
         def looked_up(table: pd.DataFrame, ids: str) -> pd.DataFrame:
             return table.take(changes[ids].to_numpy()).reset_index(drop=True)
 
-        of_case = ["name", "op", "dtype", "expr", "revision", "founding", "own"]
+        of_case = ["name", "op", "dtype", "expr", "revision", "founding", "own", "superseded"]
         cases = looked_up(record.cases[of_case], "case_id").rename(columns={"name": "case"})
         places = {build.id: (build.label, at) for at, build in enumerate(record.measured)}
         labels = pd.DataFrame(places.values(), list(places), ["label", "place"])
         builds = record.builds.join(labels.astype({"label": "str"}))
         first, second = looked_up(builds, "before_id"), looked_up(builds, "after_id")
-        verdicts = record.results[["verdict"]]
+        results = record.results[["status", "verdict", "error"]]
+        was, became = looked_up(results, "before_result"), looked_up(results, "after_result")
         changes = changes.join([cases, second[TARGET]]).assign(
             before=first["label"],
             after=second["label"],
             adjacent=second["previous"] == first["version"],
-            verdict_before=looked_up(verdicts, "before_result")["verdict"],
-            verdict_after=looked_up(verdicts, "after_result")["verdict"],
+            verdict_before=was["verdict"],
+            verdict_after=became["verdict"],
+            error=became["error"].where(was["status"] == Status.RAN),
+            repeats=False,
             before_place=first["place"],
             after_place=second["place"],
         )
@@ -272,6 +276,9 @@ def kind_of(case: Case, expected: Expectation | None, before: Result, after: Res
     """Return the kind of change from one result to another, or None if only rounding differs."""
     if not differ(before.outcome, after.outcome, expected, case.dtype):
         return None
+    is_erratic = Status.UNSTABLE in (before.status, after.status)
+    if is_erratic and before.verdict == after.verdict == Verdict.WRONG:
+        return None  # garbage may happen to be the same in every run
     if before.status == Status.UNSUPPORTED:
         return Kind.ADDED
     if after.status == Status.UNSUPPORTED:

@@ -13,16 +13,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from packaging.version import Version
 
+from matrix.history import wording
 from matrix.history.record import NOT_RUN, Cells, Record
 from matrix.history.snapshots import OutOfOrder
 from matrix.history.suite import built_in_cases, expectations
 from matrix.model import BUILD, TARGET, Result, Row, Status, TrackedCase, Verdict
-from matrix.store.rows import OUTCOME, case_from, outcomes_in
+from matrix.store.rows import OUTCOME, case_from, interpreted, outcomes_in
 from matrix.store.store import Store, is_published, newest
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation, elements, judge, values_differ
+from suites.benchmarks.judge import Expectation, elements, values_differ
 from suites.benchmarks.outcome import Outcome
 from suites.oracle.eras import earlier_docs, in_its_day
+from suites.revision import form_of
 from suites.workloads import workloads
 
 _DATE = "datetime64[us, UTC]"
@@ -31,6 +33,7 @@ _BUILD_KEY = [*TARGET, *BUILD, "published"]
 _CASES = {
     **dict.fromkeys(("revision", "name", "op", "dtype", "expr", "title", "rule", "text"), "str"),
     **dict.fromkeys(("founding", "own", "observed", "superseded"), "bool"),
+    "form": "str",  # what a user's case has in common with its other dtypes
     "docs_since": "str",  # the version from which today's docs hold for it
     "date": _DATE,
 }
@@ -40,7 +43,7 @@ _BUILDS = {
 }
 _RESULTS = {
     **{"case": "int32", "key": "uint64", "steady": "bool"},
-    **dict.fromkeys(("status", "verdict", "flags", "nodes", "text"), "str"),
+    **dict.fromkeys(("status", "verdict", "flags", "error", "nodes", "text"), "str"),
 }
 
 _HUGE = 1e5
@@ -196,7 +199,10 @@ def _with_new_cases(known: pd.DataFrame, files: Store) -> tuple[pd.DataFrame, li
         _case_row(case, expected[case.revision]) | {"date": row["date"]}
         for case, (_, row) in zip(cases, rows, strict=True)
     ]
-    return _replaced(known, _frame(new, _CASES, places)), [at for at, _ in rows if at >= 0]
+    table = _replaced(known, _frame(new, _CASES, places))
+    in_use = newest(table[table["own"]], ["name"])["form"]
+    table["superseded"] = table["own"] & ~table["form"].isin(in_use)
+    return table, [at for at, _ in rows if at >= 0]
 
 
 def _case_row(case: Case, expected: Expectation | None) -> Row:
@@ -204,6 +210,7 @@ def _case_row(case: Case, expected: Expectation | None) -> Row:
         **case._asdict(),
         "rule": expected and expected.rule,
         "docs_since": ".".join(map(str, earlier_docs(case)[0])) or "0",
+        "form": form_of(case) if case.own else "",
         "observed": False,
         "superseded": False,
         "text": json.dumps([case, expected]),
@@ -211,16 +218,19 @@ def _case_row(case: Case, expected: Expectation | None) -> Row:
 
 
 def _result_row(tracked: TrackedCase, outcome: Outcome, version: Version) -> Row:
-    _, case, expected = tracked
-    verdict, reason = judge(in_its_day(case, expected, version), outcome)
-    flags = _flags(case, expected, outcome)
-    result = Result(outcome, Verdict(verdict) if verdict else None, reason, flags)
+    case, expected = tracked.case, tracked.expected
+    outcome = interpreted(case, outcome)
+    result = Result.of(outcome, in_its_day(case, expected, version))
+    result = result._replace(flags=_flags(case, expected, outcome))
+    if result.verdict == Verdict.OK and (gap := wording.rounding_gap(case, expected, outcome)):
+        result = result._replace(reason=gap)
     return {
         "case": tracked.id,
         "steady": result.is_steady,
         "status": outcome.status,
-        "verdict": verdict,
-        "flags": " ".join(flags),
+        "verdict": result.verdict and result.verdict.value,
+        "flags": " ".join(result.flags),
+        "error": outcome.error,
         "nodes": " ".join(outcome.nodes),
         "text": json.dumps(result),
     }

@@ -13,6 +13,7 @@ from matrix.history import wording
 from matrix.history.changes import Comparer, Comparison, urgency
 from matrix.history.record import NOT_RUN, Mask, Record
 from matrix.model import BuildId, Kind, MeasuredBuild, Status, Verdict
+from suites.benchmarks.case import Case
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,9 @@ class Coverage:
 
     checked: Counter[str]  # by operator: the cases that gave a result to compare
     refused: Counter[str]  # by operator: those that both builds have, and that gave none
+    added: int  # the cases that run only on the second build
     one_sided: int  # the cases that were measured on only one of the builds
-    unchecked_own: list[str]  # the user's cases that weren't checked, each with the reason
+    unchecked_own: list[tuple[Case, str]]  # the user's cases that weren't, each with the reason
     warnings: list[str]
 
 
@@ -134,7 +136,7 @@ def _coverage(
     # An error is the right answer to the cases of anomaly mode.
     works = record.has_status(Status.RAN) | record.where(record.results["verdict"] == Verdict.OK)
     ops = record.cases["op"]
-    checked, refused, one_sided = Counter[str](), Counter[str](), 0
+    checked, refused, added, one_sided = Counter[str](), Counter[str](), 0, 0
     is_accounted_for = np.zeros(len(wanted), bool)
     for device in {build.target.device for build in sides[0]}:
         has_first, has_second = (_measured_on(record, side, device) & wanted for side in sides)
@@ -144,16 +146,20 @@ def _coverage(
                 cells = record.cells([each.first, each.second], each.cases)
                 is_checked[np.asarray(each.cases)[works[cells].all(axis=0)]] = True
         here = changes[changes["device"] == device]
-        is_checked[here.loc[here["kind"] != Kind.ADDED, "case_id"]] = True
-        is_added[here.loc[here["kind"] == Kind.ADDED, "case_id"]] = True
+        is_checked[here.loc[here["kind"] != Kind.ADDED, "case_id"].to_numpy()] = True
+        new = here[here["kind"] == Kind.ADDED]
+        ids = new["case_id"].to_numpy()
+        is_added[ids[works[record.cells_at(new["after_id"].to_numpy(), ids)]]] = True
+        added += int((is_added & ~is_checked).sum())
         checked.update(ops[is_checked].tolist())
         refused.update(ops[has_first & has_second & ~is_checked & ~is_added].tolist())
         if has_second.any():
             one_sided += int((has_first != has_second).sum())
         is_accounted_for |= is_checked | is_added
     unchecked = np.flatnonzero(wanted & record.cases["own"].to_numpy() & ~is_accounted_for)
-    reasons = _why_unchecked(record, sides, unchecked.tolist())
-    return Coverage(checked, refused, one_sided, reasons, list(dict.fromkeys(warnings)))
+    checked_names = set(record.cases["name"][is_accounted_for & record.cases["own"]])
+    reasons = _why_unchecked(record, sides, unchecked.tolist(), checked_names)
+    return Coverage(checked, refused, added, one_sided, reasons, list(dict.fromkeys(warnings)))
 
 
 def _measured_on(record: Record, builds: Sequence[MeasuredBuild], device: str) -> Mask:
@@ -165,22 +171,24 @@ def _measured_on(record: Record, builds: Sequence[MeasuredBuild], device: str) -
 
 
 def _why_unchecked(
-    record: Record, sides: Sequence[list[MeasuredBuild]], cases: list[int]
-) -> list[str]:
+    record: Record, sides: Sequence[list[MeasuredBuild]], cases: list[int], checked_names: set[str]
+) -> list[tuple[Case, str]]:
     """Say for each case what the two builds did with it."""
     latest = [record.cells(side, cases).max(axis=0, initial=NOT_RUN).tolist() for side in sides]
     results = record.decoded(itertools.chain(*latest))
     reasons = []
-    for (_, case, _), *ids in zip(record.tracked(cases), *latest, strict=True):
+    for tracked, *ids in zip(record.tracked(cases), *latest, strict=True):
+        case = tracked.case
         is_one_off = case.name == " ".join(case.expr.split())  # from `bisect --expr`
-        if is_one_off and NOT_RUN in ids:
+        is_dropped_dtype = case.name in checked_names and set(ids) == {NOT_RUN}
+        if is_dropped_dtype or (is_one_off and NOT_RUN in ids):
             continue
         first, second = (
             wording.what_happened(results[at].outcome) if at in results else "not run" for at in ids
         )
         said = f"{first}, on both" if first == second else f"{first}, then {second}"
-        reasons.append(f"{wording.subject(case)}: {said}")
-    return sorted(reasons)
+        reasons.append((case, said))
+    return sorted(reasons, key=lambda each: (each[0].name, each[0].dtype))
 
 
 def _breaks_first(changes: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from matrix.history.search import Hits, search
 from matrix.history.snapshots import Derived, Snapshot
 from matrix.history.speed_chains import speed_between
 from matrix.history.timelines import LastingFault, Timeline
-from matrix.model import BuildId, MeasuredBuild, Result, Series, Thread, TrackedCase
+from matrix.model import BuildId, MeasuredBuild, Result, Series, Status, Thread, TrackedCase
 from matrix.store.store import SAME_MEASUREMENT, Store
 from suites.benchmarks.case import Case
 
@@ -65,9 +64,16 @@ class History:
         return [self._behaviour, self._timings, self._ratios]
 
     @property
-    def damaged(self) -> list[Path]:
-        """Return the files that the answers so far have had to do without."""
-        return sorted(self.store.damaged)
+    def gaps(self) -> list[str]:
+        """Say what the answers so far have had to do without, because it couldn't be read."""
+        is_whole = self._behaviour.is_whole
+        cure = "Restore it, or delete it and measure again."
+        found = [f"{path} is damaged. {cure}" for path in sorted(self.store.damaged)]
+        if not is_whole:
+            found.append(
+                "Some results can't be read, since the store lacks the file of their cases."
+            )
+        return found
 
     # What was measured
 
@@ -136,6 +142,27 @@ class History:
     def findings(self) -> pd.DataFrame:
         return findings(self._all_changes)
 
+    def count_compared(
+        self,
+        ops: Collection[str] | None = None,
+        series: Series | None = None,
+        builds: Collection[MeasuredBuild] | None = None,
+    ) -> int:
+        """Return how many cases could have shown a change, having run on two builds of a series.
+
+        It can be narrowed to one series, and to the changes into some of its builds.
+        """
+        record, wanted = self._record, self._of_operators(ops)
+        ran, found = record.has_status(Status.RAN), np.zeros(len(wanted), bool)
+        for each in [series] if series else record.series:
+            ran_earlier = np.zeros(len(wanted), bool)
+            for build in each.builds:
+                ran_here = ran[record.row(build)]
+                if builds is None or build in builds:
+                    found |= ran_here & ran_earlier
+                ran_earlier |= ran_here
+        return int((found & wanted).sum())
+
     def changes_along(self, tracks: Iterable[Sequence[MeasuredBuild]]) -> pd.DataFrame:
         """Return the changes between neighbours in some runs of builds, in place of the series."""
         return self._comparer.along(tracks)
@@ -174,7 +201,7 @@ class History:
         return timelines.series_with(self._record, cases)
 
     def timelines(self, series: Series, cases: Ids) -> list[Timeline]:
-        """Return what each case did along a series, with rounding passed over."""
+        """Return what those of the cases that a series ran did along it, rounding passed over."""
         return timelines.timelines(self._record, self._behaviour["changes"], series, cases)
 
     def best_timelines(self, cases: Ids) -> list[list[Timeline]]:
@@ -193,8 +220,7 @@ class History:
 
     def still_wrong(self, builds: Sequence[MeasuredBuild]) -> dict[str, list[LastingFault]]:
         """Return the faults of the last of a series' builds, by heading."""
-        is_current = ~self._behaviour["cases"]["superseded"].to_numpy()
-        return timelines.still_wrong(self._record, builds, is_current)
+        return timelines.still_wrong(self._record, builds)
 
     def search(self, query: str) -> Hits:
         """Return the cases for an operator, a module, a backward function or a symptom."""

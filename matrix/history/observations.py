@@ -22,11 +22,15 @@ SCHEMA = pa.schema(
         "grad": pa.map_(pa.string(), pa.list_(pa.float64())),
         **dict.fromkeys(("reason", "rule"), pa.string()),
         "flags": pa.list_(pa.string()),
+        "own": pa.bool_(),
     }
 )
 # A record leaves these out, so they are read from the store again.
 _FROM_THE_STORE = ["cudnn", "runs", *Run.__annotations__]
-_OF_CASE = {"name": "case", **{name: name for name in ("op", "expr", "dtype", "revision", "rule")}}
+_OF_CASE = {
+    "name": "case",
+    **{name: name for name in ("op", "expr", "dtype", "revision", "rule", "own")},
+}
 _OF_OUTCOME = ("status", "stage", "error", "shape", "output", "grad", "nodes")
 _AT_ONCE = 150_000  # rows
 

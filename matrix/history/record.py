@@ -60,7 +60,9 @@ class Record:
         return cls(cases, builds, snapshot["results"], grid)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Return a snapshot's tables. Of the grid, only the cells that move on from a build are."""
+        """Return the tables of a snapshot. The grid is kept as each build's moves from the one
+        before.
+        """
         moves = [np.zeros((3, 0), np.int32)]
         for build, before in _with_predecessors(self.builds):
             row = self.grid[build]
@@ -88,11 +90,14 @@ class Record:
         return self.grid[np.asarray(builds, np.intp), np.asarray(cases, np.intp)]
 
     def tracked(self, cases: Ids) -> list[TrackedCase]:
-        texts = self.cases["text"].take(np.asarray(cases, np.intp)).tolist()
-        return [
-            TrackedCase(int(at), Case.from_json(case), expected and Expectation.from_json(expected))
-            for at, (case, expected) in zip(cases, map(json.loads, texts), strict=True)
-        ]
+        ids = np.asarray(cases, np.intp)
+        texts, superseded = (self.cases[name].take(ids).tolist() for name in ("text", "superseded"))
+        found = []
+        for at, text, is_superseded in zip(ids.tolist(), texts, superseded, strict=True):
+            fields, answer = json.loads(text)
+            expected = answer and Expectation.from_json(answer)
+            found.append(TrackedCase(at, Case.from_json(fields), expected, is_superseded))
+        return found
 
     def decoded(self, results: Iterable[int]) -> dict[int, Result]:
         """Return results by their ids. NOT_RUN has no entry."""
@@ -120,13 +125,20 @@ class Record:
         """Mark the results that show what a build does with the case."""
         return self.is_steady & ~self.has_status(Status.UNSUPPORTED)
 
+    def given_by(self, builds: Iterable[MeasuredBuild]) -> Mask:
+        """Mark the results that some of the builds have now, and not only had once."""
+        used = np.zeros(len(self.results) + 1, bool)
+        for build in builds:
+            used[self.row(build)] = True
+        return used[:-1]
+
     @cached_property
     def in_use(self) -> Mask:
-        """Mark the results that some build still has. A newer measurement may have replaced one."""
-        used = np.zeros(len(self.results) + 1, bool)
-        for row in self.grid:
-            used[row] = True
-        return used[:-1]
+        return self.given_by(self.measured)
+
+    @cached_property
+    def in_published(self) -> Mask:
+        return self.given_by(build for build in self.measured if build.published)
 
     @cached_property
     def measured(self) -> list[MeasuredBuild]:

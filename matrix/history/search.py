@@ -60,17 +60,32 @@ def search(record: Record, cases: pd.DataFrame, query: str) -> Hits:
         stem = re.escape(node.rstrip("0123456789"))
         has_node = results["nodes"].str.contains(rf"(?:^| ){stem}\d*(?: |$)", case=False)
         is_hit = is_hit | cases.index.isin(results.loc[has_node, "case"])
+    # A user's results add cases at the end, and never reorder the published ones.
+    is_published = record.in_published[results.index]
+    has_published = results["case"].isin(results.loc[is_published, "case"])
+    is_blamed = (results["verdict"] == Verdict.WRONG) & (is_published | ~has_published)
     found = cases.assign(
         own_op=is_of_op,
         matched=matched,
         titled=cases["title"] != "",
-        blamed=cases.index.isin(results.loc[shows & (results["verdict"] == Verdict.WRONG), "case"]),
+        published=cases.index.isin(results.loc[shows & is_published, "case"]),
+        blamed=cases.index.isin(results.loc[shows & is_blamed, "case"]),
         # A NaN that goes in explains one that comes out, and nobody searches for that.
         plain=~cases["name"].str.contains(r"(?:^|-)(?:nan|inf)(?:-|$)"),
         usual=cases["dtype"] == "float32",
         brief=-cases["name"].str.len(),
     )[is_hit & ~cases["superseded"] & cases.index.isin(results.loc[shows, "case"])]
-    order = ["own_op", "matched", "plain", "founding", "titled", "blamed", "usual", "brief"]
+    order = [
+        "published",
+        "own_op",
+        "matched",
+        "plain",
+        "founding",
+        "titled",
+        "blamed",
+        "usual",
+        "brief",
+    ]
     found = found.sort_values(order, ascending=False).drop_duplicates(["name", "own"])
     nearest = [op for word in rest for op in difflib.get_close_matches(word, known)]
     return Hits(ops, found[cases.columns], nearest if found.empty else [])

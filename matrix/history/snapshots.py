@@ -56,6 +56,7 @@ class Snapshot:
     files: frozenset[str] = frozenset()  # the store's files that it follows from
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)
     encoded: dict[str, bytes] = field(default_factory=dict)
+    is_whole: bool = True  # as in Derived; only a whole one is kept
 
     def __getitem__(self, table: str) -> pd.DataFrame:
         if table not in self.frames:
@@ -106,7 +107,9 @@ def _extended(base: Snapshot, store: Store, files: Mapping[str, Path], extend: E
         for table, content in base.encoded.items()
         if derived.frames[table] is base.frames.get(table)
     }
-    snapshot = Snapshot(base.name, base.code, frozenset(readable), derived.frames, unchanged)
+    snapshot = Snapshot(
+        base.name, base.code, frozenset(readable), derived.frames, unchanged, derived.is_whole
+    )
     if new and derived.is_whole:
         keep(snapshot)
     return snapshot

@@ -10,6 +10,7 @@ from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
 from matrix.model import MeasuredBuild, Result, Series, Status, TrackedCase, Verdict
 
 CRASHES, WRONG, EXPLOSIONS = "Crashes and hangs", "Wrong results", "Silent explosions"
+OWN = "Your own cases"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Timeline:
     @property
     def results(self) -> list[Result]:
         return [span.result for span in self.spans if span.result]
+
+    @property
+    def has_run(self) -> bool:
+        """Say whether any build gave a gradient, or an error that has a verdict."""
+        return any(result.status == Status.RAN or result.verdict for result in self.results)
 
     @property
     def is_notable(self) -> bool:
@@ -94,6 +100,8 @@ def by_best_series(record: Record, cases: Ids) -> list[tuple[Series, list[int]]]
 def timelines(record: Record, changes: pd.DataFrame, series: Series, cases: Ids) -> list[Timeline]:
     """Return each case's timeline. A span ends at a change or a new verdict, not at rounding."""
     cells = record.cells(series.builds, cases)
+    has_run = (cells != NOT_RUN).any(axis=0)
+    cases, cells = np.asarray(cases, np.intp)[has_run], cells[:, has_run]
     used, inverse = np.unique(cells, return_inverse=True)
     described = record.results[["status", "verdict"]].reindex(used).fillna("")
     states = pd.factorize(described["status"] + described["verdict"])[0][inverse]
@@ -140,21 +148,25 @@ def _look(result: Result) -> str:
     return repr((outcome.status, outcome.error, outcome.shape, values, result.verdict))
 
 
-def still_wrong(
-    record: Record, builds: Sequence[MeasuredBuild], wanted: Mask
-) -> dict[str, list[LastingFault]]:
-    """Return the faults of the last of the builds, under three headings, the plainest first."""
+def still_wrong(record: Record, builds: Sequence[MeasuredBuild]) -> dict[str, list[LastingFault]]:
+    """Return the faults of the last of the builds, by heading, with the plainest first."""
     results = record.results
     ends = record.has_status(Status.CRASHED, Status.TIMED_OUT) & record.is_steady
     is_wrong = record.where(results["verdict"] == Verdict.WRONG)
     is_huge = record.where(results["flags"].str.contains("huge"))
     is_huge &= ~is_wrong & record.has_status(Status.RAN)
     latest = record.row(builds[-1])
-    return {
+    wanted = ~record.cases["own"].to_numpy()
+    is_users = ~wanted & ~record.cases["superseded"].to_numpy()
+    found = {
         CRASHES: _lasting(record, builds, ends[latest] & wanted, ends),
         WRONG: _lasting(record, builds, (is_wrong & ~ends)[latest] & wanted, is_wrong),
         EXPLOSIONS: _lasting(record, builds, is_huge[latest] & wanted, is_huge),
     }
+    is_amiss = is_wrong | ends | is_huge
+    if own := _lasting(record, builds, is_amiss[latest] & is_users, is_amiss):
+        found[OWN] = own
+    return found
 
 
 def _lasting(

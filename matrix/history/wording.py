@@ -8,11 +8,14 @@ from typing import Any
 from matrix.model import Result, Status, Target
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation, differing_parts, values_differ
-from suites.benchmarks.outcome import Outcome
+from suites.benchmarks.outcome import SHORTEST_HANG, Outcome
 from suites.benchmarks.program import literal
 
 _SHOWN = 6  # values, or runs of equal ones
 _IN_FULL = 64
+WITHIN_ROUNDING = "This is right only within rounding"
+_NOTICEABLE = 0.05  # of the true value: a larger gap shows in the first two digits
+_ORACLE_NOISE = 1e-30  # a true value below this may be the oracle's own rounding of 0
 _ENDINGS: dict[str, str] = {
     Status.RAISED: "an error",
     Status.CRASHED: "a crash",
@@ -59,12 +62,18 @@ def slope_name(case: Case) -> str:
 
 def summary(outcome: Outcome) -> str:
     """Return the gradient, or what happened in its place."""
-    return _ENDINGS.get(outcome.status) or brief(outcome.flat_grad)
+    return _ending(outcome) or brief(outcome.flat_grad)
+
+
+def _ending(outcome: Outcome) -> str | None:
+    if outcome.gave_up_before(SHORTEST_HANG):
+        return "out of time"
+    return _ENDINGS.get(outcome.status)
 
 
 def what_happened(outcome: Outcome) -> str:
     """Return that a case ran, or what happened in its place, with the error."""
-    ending = _ENDINGS.get(outcome.status, "it ran")
+    ending = _ending(outcome) or "it ran"
     return f"{ending} ({outcome.error})" if outcome.error else ending
 
 
@@ -91,13 +100,30 @@ def right(expected: Expectation | None, digits: int = 4, most: int = _SHOWN) -> 
     return _cut_short(texts, most)
 
 
+def rounding_gap(case: Case, expected: Expectation | None, outcome: Outcome) -> str:
+    """Give both values, if a gradient is right only because rounding allows for a gap in it."""
+    if expected is None or expected.grad is None or expected.any_valid or case.own:
+        return ""
+    dues = [due for due in expected.grad for _ in range(expected.copies)]
+    gaps = [
+        (abs(given - due.value), given, due.value)
+        for given, due in zip(outcome.flat_grad, dues, strict=False)
+        if due and abs(given - due.value) > max(abs(due.value) * _NOTICEABLE, _ORACLE_NOISE)
+    ]
+    if not gaps:
+        return ""
+    _, given, true = max(gaps)
+    found = f"torch gives {number(given)} where the true {slope_name(case)} is {number(true)}"
+    return f"{WITHIN_ROUNDING}: {found}."
+
+
 def exact(case: Case, values: Sequence[float]) -> str:
     """Return values with all the digits of their dtype."""
     return listed(values, 17 if case.dtype in ("float64", "complex128") else 9, _IN_FULL)
 
 
 def inputs(case: Case) -> str:
-    return ", ".join(f"{t.name} = {literal(t, case.is_complex)[:500]}" for t in case.inputs)
+    return ", ".join(f"{t.name} = {literal(t, case.type_of(t))[:500]}" for t in case.inputs)
 
 
 def subject(case: Case) -> str:
@@ -116,6 +142,10 @@ def sentence(case: Case, expected: Expectation | None, before: Outcome, after: O
         parts.append(" → ".join(ends))
     else:
         output_differs, grad_differs = differing_parts(before, after, expected, case.dtype)
+        if not (output_differs or grad_differs) and before.shape == after.shape:
+            # They lie near each other, on the two sides of what is still right.
+            grad_differs = repr(before.flat_grad) != repr(after.flat_grad)
+            output_differs = not grad_differs
         if grad_differs:
             parts.append(f"{slope_name(case)} {_from_to(before.flat_grad, after.flat_grad)}")
         if before.shape != after.shape:
@@ -145,6 +175,13 @@ def when(change: Any) -> str:
 def step(change: Any) -> str:
     """Place a change, and name its target."""
     return f"{when(change)}, on {Target.of(change)}"
+
+
+def whose(own: bool, superseded: bool = False) -> str:
+    """Return the words that mark a case as the user's, and nothing for a built-in one."""
+    if superseded:
+        return "an earlier revision of your case"
+    return "your case" if own else ""
 
 
 def count(number: int, noun: str) -> str:

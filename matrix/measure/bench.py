@@ -30,7 +30,7 @@ from matrix.errors import Unavailable
 from matrix.folders import atomic, scratch
 from matrix.measure.machine import Machine, build_variables, copy_benchmarks, copy_package
 from matrix.model import Row, Verdict
-from matrix.store.rows import Run, case_key, observation_row, sample
+from matrix.store.rows import Run, case_key, interpreted, observation_row, sample
 from suites.benchmarks import plan
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation, judge
@@ -42,6 +42,7 @@ CONFIGURATION = Path(__file__).with_name("asv.conf.json")
 RESULTS = "results/asv"  # where the configuration puts them
 LOG = "asv.log"
 
+_SHORTEST_WAIT, _LONGEST_WAIT = 3, 30  # seconds for which outcomes wait to be stored
 _ASV = (sys.executable, "-m", "asv")
 
 
@@ -54,12 +55,59 @@ class Observed:
     """What some cases did in one run."""
 
     run: Run
+    cases: list[Case]
     outcomes: dict[str, Outcome]  # by revision
+    slow: set[str]  # the revisions that ran out of time at first, and got more
 
-    def rows(self, cases: Sequence[Case]) -> list[Row]:
+    def rows(self) -> list[Row]:
         """Return the rows to store. A fault is ours or the machine's, and gets none."""
-        seen = ((case, self.outcomes[case.revision]) for case in cases)
+        seen = ((case, self.outcomes[case.revision]) for case in self.cases)
         return [observation_row(case, outcome) for case, outcome in seen if outcome.status != FAULT]
+
+
+class _Arrivals:
+    """Reads the outcomes that the runner writes, and hands them on every so often."""
+
+    def __init__(
+        self,
+        path: Path,
+        tasks: list[Task],
+        run: Callable[[], Run],
+        keep: Callable[[Observed], None],
+    ) -> None:
+        self.outcomes: dict[str, Outcome] = {}
+        self.slow: set[str] = set()
+        self._path, self._run, self._keep = path, run, keep
+        self._cases = {task.case.revision: task.case for task in tasks}
+        self._position = 0  # in the file
+        self._waiting: list[Case] = []
+        self._start = self._due = time.monotonic()
+
+    def read(self) -> int:
+        """Take in the lines that are complete, and return how many there were."""
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            lines = file.read().split(b"\n")[:-1]
+        now = time.monotonic()
+        if not self._waiting:
+            # Each hand-over makes a file. So a long run waits longer, but risks little of its work.
+            self._due = now + min(max(_SHORTEST_WAIT, (now - self._start) / 10), _LONGEST_WAIT)
+        for line in lines:
+            revision, fields, was_slow = json.loads(line)
+            case = self._cases[revision]
+            self.outcomes[revision] = interpreted(case, Outcome.from_json(fields))
+            self._waiting.append(case)
+            if was_slow:
+                self.slow.add(revision)
+            self._position += len(line) + 1
+        if now >= self._due:
+            self.hand_over()
+        return len(lines)
+
+    def hand_over(self) -> None:
+        cases, self._waiting = self._waiting, []
+        if cases:
+            self._keep(Observed(self._run(), cases, self.outcomes, self.slow))
 
 
 @dataclass(frozen=True)
@@ -73,22 +121,35 @@ class Bench:
     asv_folder: Path | None = None  # where asv's own results are kept
 
     def observe(
-        self, tasks: list[Task], counters: dict[str, WrongCounter], progress: Callable[[int], None]
+        self,
+        tasks: list[Task],
+        counters: dict[str, WrongCounter],
+        keep: Callable[[Observed], None] = lambda _: None,
+        progress: Callable[[int], None] = lambda _: None,
     ) -> Observed:
-        """Run the tasks, and tell `progress` how many more have ended from time to time."""
+        """Run the tasks, and return what they all did.
+
+        Meanwhile `keep` is given the outcomes in parts, the last of them even if the run is cut
+        short, and `progress` is told how many more there are.
+        """
         with _private_folder() as folder:
+
+            def run() -> Run:
+                return self._run(_device_details(folder).get("cudnn_version"))
+
             plan.write(folder, Plan(self.device, self.timeout, counters, {}), tasks)
-            path = folder / plan.OUTCOMES
-            path.touch()
-            with path.open("rb") as growing:
-                succeeded = self._asv(folder, lambda: progress(growing.read().count(b"\n")))
-            details = _device_details(folder)
+            (folder / plan.OUTCOMES).touch()
+            arrivals = _Arrivals(folder / plan.OUTCOMES, tasks, run, keep)
+            try:
+                succeeded = self._asv(folder, lambda: progress(arrivals.read()))
+            finally:
+                arrivals.read()
+                arrivals.hand_over()
+            found = Observed(run(), [task.case for task in tasks], arrivals.outcomes, arrivals.slow)
             if not succeeded:
                 raise Unavailable(f"asv couldn't run the cases:\n{_end_of_log(folder)}")
-            lines = map(json.loads, path.read_text().splitlines())
-            outcomes = {revision: Outcome(*fields) for revision, fields in lines}
             self._keep_asv_results(folder)
-        return Observed(self._run(details.get("cudnn_version")), outcomes)
+        return found
 
     def time(self, cases: Sequence[Case]) -> tuple[Run, list[Row]]:
         """Return each case's times. One that fails when it is repeated gets no samples."""

@@ -2,8 +2,9 @@
 
 import itertools
 import operator
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,17 +16,18 @@ from matrix.builds.specs import Build
 from matrix.errors import Unavailable
 from matrix.folders import alone, busy
 from matrix.history import wording
+from matrix.history.changes import kind_of
 from matrix.history.suite import expectations
 from matrix.measure import paired
 from matrix.measure.bench import Bench, DeviceUnusable, Observed, wrong_counters
 from matrix.measure.lab import Lab, Suite
-from matrix.model import BUILD, Status
+from matrix.model import BUILD, Result, Status, Verdict
 from matrix.render.terminal import counting, say
-from matrix.store.rows import OUTCOME, outcomes_in
+from matrix.store.rows import OUTCOME, interpreted, outcomes_in
 from matrix.store.store import is_build
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import differ
-from suites.benchmarks.outcome import FAULT, Outcome
+from suites.benchmarks.judge import combined
+from suites.benchmarks.outcome import FAULT, Outcome, second_chance
 from suites.benchmarks.plan import Task
 from suites.oracle.eras import in_its_day
 
@@ -43,6 +45,40 @@ class Failure(NamedTuple):
         return self.summary
 
 
+@dataclass
+class Tally:
+    """What the cases did on one build and device."""
+
+    statuses: Counter[str] = field(default_factory=Counter)
+    wrong: int = 0
+    changed: int | None = None  # those that differ from a neighbour; None if none has a neighbour
+    slow: list[Case] = field(default_factory=list)  # those that ended only with more time
+    # The cases that a user should hear of by name, each with its outcome and its verdict.
+    notable: list[tuple[Case, Outcome, str | None]] = field(default_factory=list)
+    own_that_ran: set[str] = field(default_factory=set)  # by revision
+
+    def add(self, task: Task, outcome: Outcome, was_slow: bool) -> None:
+        case, expected = task.case, task.expected
+        result = Result.of(outcome, expected)
+        self.statuses[outcome.status] += 1
+        if result.verdict == Verdict.WRONG:
+            self.wrong += 1
+        others = [Result.of(interpreted(case, other), expected) for other in task.neighbours]
+        others = [other for other in others if other.is_steady]
+        if others and result.is_steady:
+            self.changed = self.changed or 0
+            if any(kind_of(case, expected, other, result) for other in others):
+                self.changed += 1
+        if was_slow and outcome.status != Status.TIMED_OUT:
+            self.slow.append(case)
+        has_run = outcome.status == Status.RAN
+        if case.own and has_run:
+            self.own_that_ran.add(case.revision)
+        is_amiss = not has_run or result.verdict == Verdict.WRONG
+        if outcome.status == Status.TIMED_OUT or (case.own and is_amiss):
+            self.notable.append((case, outcome, result.verdict))
+
+
 @dataclass(frozen=True)
 class Stored:
     """What the user's store already holds for one build on one of this machine's devices."""
@@ -50,13 +86,24 @@ class Stored:
     lab: Lab
     build: Build
     device: str
+    again: bool = False  # then it is as if nothing were stored
+
+    def __str__(self) -> str:
+        return f"torch {self.build} on {self.device}"
 
     @cached_property
     def statuses(self) -> dict[str, str]:
         """Return each status by revision. It is read once, and whoever observes more adds to it."""
+        if self.again:
+            return {}
         rows = self.lab.own_store.read("observations", ["revision", "status", *BUILD], **self._here)
         rows = rows[is_build(rows, specs.asked_for(self.build))]
-        return dict(zip(rows["revision"].tolist(), rows["status"].tolist(), strict=True))
+        found = dict(zip(rows["revision"].tolist(), rows["status"].tolist(), strict=True))
+        timed_out = [revision for revision, status in found.items() if status == Status.TIMED_OUT]
+        for revision, outcome in self._outcomes(revision=timed_out, **self._here).items():
+            if outcome.gave_up_before(second_chance(self.lab.timeout)):
+                del found[revision]  # it would get more time now
+        return found
 
     def unobserved(self, cases: Sequence[Case]) -> list[Case]:
         runnable = (case for case in cases if self.device == "cuda" or not case.cuda_only)
@@ -71,6 +118,8 @@ class Stored:
             "timings", ["revision", *BUILD], machine=machine, **self._here
         )
         done = set(rows.loc[is_build(rows, specs.asked_for(self.build)), "revision"])
+        if self.again:
+            done = set()
         running = (c for c in cases if self.statuses.get(c.revision) not in _NOT_WORTH_TIMING)
         return [case for case in running if case.revision not in done]
 
@@ -79,13 +128,15 @@ class Stored:
         return self._outcomes(revision=held, **self._here)
 
     def neighbours(self, revisions: Collection[str]) -> dict[str, list[Outcome]]:
-        """Return, for each case, what the nearest measured build on either side did."""
+        """Return, for each case, what the nearest measured version on either side did."""
         store, target = self.lab.own_store, self._target
         held = store.distinct("observations", "version", revision=revisions, **target)
         versions = sorted(held, key=Version)
-        earlier = [version for version in versions if Version(version) <= specs.version(self.build)]
+        own = specs.version(self.build)
+        earlier = [version for version in versions if Version(version) < own]
+        later = [version for version in versions if Version(version) > own]
         neighbours: dict[str, list[Outcome]] = {}
-        for side in (earlier[::-1], versions[len(earlier) :]):
+        for side in (earlier[::-1], later):
             wanted = {"version": side, "revision": revisions, **target}
             lacking = store.distinct("observations", "revision", **wanted)
             for version in side:
@@ -109,7 +160,7 @@ class Stored:
         """Return a filter for the build's rows. For a release, only our own install counts."""
         wanted = {**self._target, "version": [str(specs.version(self.build))]}
         if isinstance(self.build, Interpreter):
-            return wanted
+            return wanted | {"build": [self.build.build], "commit": [self.build.commit]}
         return wanted | {"source": ["index"]}
 
 
@@ -119,7 +170,9 @@ class Measurer:
 
     lab: Lab
     suite: Suite
+    again: bool = False  # measure what is stored too
     failures: list[Failure] = field(default_factory=list)
+    tallies: dict[str, Tally] = field(default_factory=dict)  # by build and device, in words
 
     def run(self, builds: Sequence[Build], baseline: Build | None = None) -> None:
         """Measure each build, and time it in pairs with the baseline and any suspect neighbour."""
@@ -130,7 +183,7 @@ class Measurer:
                 self._measure(build)
                 for device in lab.devices if timed else ():
                     if baseline is not None and baseline != build:
-                        paired.against_baseline(lab, baseline, build, timed, device)
+                        paired.against_baseline(lab, baseline, build, timed, device, self.again)
                     paired.confirm_suspects(lab, build, builds, timed, device)
             except Unavailable as error:
                 self.fail(f"torch {build} wasn't measured", error)
@@ -144,7 +197,7 @@ class Measurer:
         say(f"{summary}. {cause}")
 
     def _lacking(self, build: Build) -> list[Stored]:
-        held = [Stored(self.lab, build, device) for device in self.lab.devices]
+        held = [Stored(self.lab, build, device, self.again) for device in self.lab.devices]
         suite = self.suite
         return [s for s in held if s.unobserved(suite.observed) or s.untimed(suite.timed)]
 
@@ -152,6 +205,9 @@ class Measurer:
         lab, lacking = self.lab, self._lacking(build)
         if not lacking:
             say(f"torch {build}: already stored")
+        for device in lab.devices:
+            self._count_stored(Stored(lab, build, device, self.again))
+        if not lacking:
             return
         with lab.open(build) as interpreter:
             for stored in lacking:
@@ -176,24 +232,40 @@ class Measurer:
         neighbours = stored.neighbours({case.revision for case in cases})
         tasks = [Task(c, expected[c.revision], neighbours.get(c.revision, [])) for c in cases]
         counters = wrong_counters(batch, stored.outcomes(list(expected)), expected)
-        label = f"torch {stored.build} on {stored.device}"
         count = wording.count(len(cases), "case")
-        with counting(f"{label}: running {count}", len(cases)) as advance, busy():
-            found = bench.observe(tasks, counters, advance)
-        self.lab.store.add("observations", found.run, found.rows(cases))
-        for case in cases:
-            outcome = found.outcomes[case.revision]
+
+        def keep(part: Observed) -> None:
+            self.lab.store.add("observations", part.run, part.rows())
+
+        with counting(f"{stored}: running {count}", len(cases)) as advance, busy():
+            found = bench.observe(tasks, counters, keep, advance)
+        tally = self.tallies.setdefault(str(stored), Tally())
+        for task in tasks:
+            case, outcome = task.case, found.outcomes[task.case.revision]
             if outcome.status == FAULT:
-                self.fail(f"{label}: {case.name} ({case.dtype}) couldn't be run", outcome.error)
+                self.fail(f"{stored}: {case.name} ({case.dtype}) couldn't be run", outcome.error)
             else:
                 stored.statuses[case.revision] = outcome.status
+                tally.add(task, outcome, case.revision in found.slow)
+
+    def _count_stored(self, stored: Stored) -> None:
+        """Count the user's cases that needn't run again, so that their errors are still shown."""
+        own = {case.revision: case for case in self.suite.observed if case.own}
+        if not own:
+            return
+        outcomes = stored.outcomes(own)
+        expected, neighbours = expectations(own.values()), stored.neighbours(outcomes)
+        for revision, outcome in outcomes.items():
+            task = Task(own[revision], expected[revision], neighbours.get(revision, []))
+            tally = self.tallies.setdefault(str(stored), Tally())
+            tally.add(task, interpreted(task.case, outcome), was_slow=False)
 
     def _time(self, bench: Bench, stored: Stored) -> None:
         faulty = {case.revision for case in stored.unobserved(self.suite.observed)}
         cases = [case for case in stored.untimed(self.suite.timed) if case.revision not in faulty]
         if cases:
             count = wording.count(len(cases), "case")
-            say(f"torch {stored.build} on {stored.device}: timing {count}")
+            say(f"{stored}: timing {count}")
             with alone():
                 self.lab.store.add("timings", *bench.time(cases))
 
@@ -212,17 +284,19 @@ def observe_again(
     with lab.open(build) as interpreter, busy():
         say(f"torch {build} on {device}: running again")
         bench = Bench(interpreter, lab.machine, device, lab.timeout)
-        found = bench.observe(tasks, wrong_counters(cases, {}, expected), lambda _: None)
+        found = bench.observe(tasks, wrong_counters(cases, {}, expected))
     outcomes, held = dict(found.outcomes), set()
     for case, claim in claims:
         outcome = outcomes[case.revision]
         if outcome.status == FAULT:
             continue
-        if differ(claim, outcome, expected[case.revision], case.dtype):
-            outcomes[case.revision] = outcome._replace(status=Status.UNSTABLE)
+        answer = expected[case.revision]
+        first, second = Result.of(claim, answer), Result.of(outcome, answer)
+        if not second.is_steady or kind_of(case, answer, first, second):
+            outcomes[case.revision] = combined(outcome, claim, answer, case.dtype)
         else:
             held.add(case.revision)
-    lab.store.add("observations", found.run, Observed(found.run, outcomes).rows(cases))
+    lab.store.add("observations", found.run, replace(found, outcomes=outcomes).rows())
     return held
 
 

@@ -74,7 +74,7 @@ def confirm_suspects(
     ]
     for _, rows in own.groupby([*(f"base_{column}" for column in BUILD), *BUILD]):
         base, other = (_build_of(rows, prefix, named) for prefix in ("base_", ""))
-        passes = _not_compared(lab, base, other, rows, cases, device)
+        passes = _not_compared(lab, base, other, _passes(rows, cases), device)
         if not passes or base == other:
             continue
         if all(lab.has(each) for each in (base, other)):
@@ -84,12 +84,15 @@ def confirm_suspects(
 
 
 def against_baseline(
-    lab: Lab, baseline: Build, build: Build, cases: Sequence[Case], device: str
+    lab: Lab, baseline: Build, build: Build, cases: Sequence[Case], device: str, again: bool
 ) -> None:
-    """Pair all of a build's timed cases with a baseline, unless that has been done."""
+    """Pair all of a build's timed cases with a baseline, unless that is done and not `again`."""
     timings = _timings(lab, cases, device)
     timed = timings[is_build(timings, asked_for(build))]
-    if passes := _not_compared(lab, baseline, build, timed, cases, device):
+    passes = _passes(timed, cases)
+    if not again:
+        passes = _not_compared(lab, baseline, build, passes, device)
+    if passes:
         compare(lab, baseline, build, passes, device)
 
 
@@ -117,16 +120,21 @@ def _build_of(rows: pd.DataFrame, prefix: str, named: Sequence[Build]) -> Build:
 
 
 def _not_compared(
-    lab: Lab, base: Build, other: Build, wanted: pd.DataFrame, cases: Sequence[Case], device: str
+    lab: Lab, base: Build, other: Build, passes: list[tuple[Case, str]], device: str
 ) -> list[tuple[Case, str]]:
     columns = [*_PASS, *BUILD, *(f"base_{column}" for column in BUILD)]
     rows = lab.own_store.read("comparisons", columns, machine=[lab.machine.digest], device=[device])
     forth = is_build(rows, asked_for(base), "base_") & is_build(rows, asked_for(other))
     back = is_build(rows, asked_for(other), "base_") & is_build(rows, asked_for(base))
     done = set(rows.loc[forth | back, _PASS].itertuples(index=False))
+    return [(case, name) for case, name in passes if (case.revision, name) not in done]
+
+
+def _passes(timings: pd.DataFrame, cases: Sequence[Case]) -> list[tuple[Case, str]]:
+    """Return each case and pass that some rows of times are of."""
     by_revision = {case.revision: case for case in cases}
-    passes = dict.fromkeys(wanted[_PASS].itertuples(index=False))
-    return [(by_revision[key], name) for key, name in passes if (key, name) not in done]
+    keys = dict.fromkeys(timings[_PASS].itertuples(index=False))
+    return [(by_revision[revision], name) for revision, name in keys]
 
 
 @dataclass

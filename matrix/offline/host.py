@@ -16,7 +16,7 @@ from matrix import operators
 from matrix.builds.interpreter import probe
 from matrix.errors import BadInput, Unavailable
 from matrix.folders import atomic
-from matrix.measure.bench import Bench, DeviceUnusable, wrong_counters
+from matrix.measure.bench import Bench, DeviceUnusable, Observed, wrong_counters
 from matrix.measure.machine import NO_GPU, this_machine
 from matrix.model import Row, Status
 from matrix.store.rows import Run, case_row
@@ -28,7 +28,7 @@ from suites.oracle.eras import in_its_day
 
 SUITE = "suite.json"
 SUFFIX = ".gradwatch.json.gz"
-FORMAT = 1
+FORMAT = 2  # that of the store whose columns the rows have
 
 
 def main(folder: Path) -> int:
@@ -97,8 +97,11 @@ def _on_device(bench: Bench, tasks: list[Task], timed: list[Case], results: Path
     label, cases = f"torch {bench.interpreter} on {bench.device}", [task.case for task in tasks]
     _say(f"{label}: running {len(cases):,} cases")
     expected = {task.case.revision: task.expected for task in tasks}
-    found = bench.observe(tasks, wrong_counters(cases, {}, expected), lambda _: None)
-    _write(results, "observations", found.run, found.rows(cases), cases)
+
+    def keep(part: Observed) -> None:
+        _write(results, "observations", part.run, part.rows(), part.cases)
+
+    found = bench.observe(tasks, wrong_counters(cases, {}, expected), keep)
     failed = {key for key, outcome in found.outcomes.items() if outcome.status != Status.RAN}
     if timed := [case for case in timed if case.revision not in failed]:
         _say(f"{label}: timing {len(timed):,} cases")

@@ -9,6 +9,8 @@ import hashlib
 import json
 import math
 import re
+import tarfile
+import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +31,7 @@ from matrix.store import formats
 from matrix.store.formats import TABLES
 from matrix.store.rows import case_from
 from matrix.store.store import Store
+from suites import casefile
 from suites.benchmarks.case import Case
 from suites.benchmarks.stopwatch import PASSES
 from suites.dtypes import FORMATS
@@ -41,6 +44,7 @@ _DAMAGE = (OSError, EOFError, zlib.error, pa.ArrowException, RecursionError, Ove
 _MAY_BE_EMPTY = {
     *("upstream", "stated", "stage", "error", "shape", "output", "grad", "cudnn", "seconds"),
     *("previous", "base_previous", "gpu", "driver", "cudnn_version", "newest"),
+    *("input_types", "attempts"),
 }
 _CHOICES = {
     "device": ("cpu", "cuda"),
@@ -82,7 +86,9 @@ def import_into(store: Store, paths: Sequence[Path]) -> tuple[int, int]:
         for digest, file in new.items():
             for part in _parts(file, wants_cases):
                 if part.table == "cases":
-                    store.add_cases(list(_checked_cases(part.rows).values()))
+                    for date in sorted(part.rows["date"].unique().to_pylist()):
+                        rows = part.rows.filter(pc.field("date") == date)
+                        store.add_cases(list(_checked_cases(rows).values()), date)
                 else:
                     formats.write(
                         store.folder / part.table / f"imported-{digest}.parquet", part.rows
@@ -116,6 +122,8 @@ def _parts(path: Path, wants_cases: bool) -> Iterator[Part]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
+        if zipfile.is_zipfile(path) or tarfile.is_tarfile(path):
+            raise ValueError("it is an archive. Unpack it, and import the folder")
         read = _from_pack if path.name.endswith(".gz") else _from_parquet
         yield from read(path, wants_cases)
     except (*_DAMAGE, ValueError, TypeError, KeyError) as error:
@@ -136,7 +144,7 @@ def _from_pack(path: Path, wants_cases: bool) -> Iterator[Part]:
     if len(text) > MAX_BYTES:
         raise ValueError(f"unpacked, it is larger than the limit of {MAX_BYTES:,} bytes")
     document = json.loads(text)
-    if document["format"] > host.FORMAT:
+    if document["format"] > formats.VERSION:
         raise ValueError("it was written by a newer gradwatch. Upgrade gradwatch to read it")
     run = document["run"] | {"date": datetime.fromisoformat(document["run"]["date"])}
     table, rows = (
@@ -153,6 +161,8 @@ def _from_pack(path: Path, wants_cases: bool) -> Iterator[Part]:
 
 def _refusal(path: Path, error: Exception) -> BadInput:
     cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+    if isinstance(error, UnicodeDecodeError):
+        cause = "it is neither a store's parquet file nor the results of a pack"
     return BadInput(f"{path} can't be imported: {cause}. Nothing was imported.")
 
 
@@ -166,6 +176,8 @@ def _checked_cases(rows: Any) -> dict[str, Case]:
             raise ValueError(f"the case {case.name!r} isn't what its revision says")
         if not set(case.wrt) <= {tensor.name for tensor in case.inputs}:
             raise ValueError(f"the case {case.name!r} lacks an input")
+        if not all(casefile.fits(case.type_of(tensor), tensor) for tensor in case.inputs):
+            raise ValueError(f"the case {case.name!r} has an input that doesn't fit its type")
         cases[case.revision] = case
     return cases
 
@@ -214,6 +226,13 @@ def _check_columns(rows: Any) -> None:
 
 def _has_holes(column: Any, name: str) -> bool:
     """Say whether a list or a struct holds a null. Only a user's `grad` may leave elements open."""
+    if name == "attempts":  # the fields of one may be empty, as those of an observation may
+        attempts = pc.list_flatten(column)
+        statuses, outputs, grads = (
+            pc.struct_field(attempts, each) for each in ("status", "output", "grad")
+        )
+        has_gaps = statuses.null_count or grads.null_count
+        return bool(has_gaps) or _has_holes(outputs, "output") or _has_holes(grads, "grad")
     if name == "stated" or not pa.types.is_nested(column.type):
         return False
     parts = column.flatten() if pa.types.is_struct(column.type) else [pc.list_flatten(column)]

@@ -11,15 +11,18 @@ from matrix.history.changes import STEP, findings
 from matrix.history.diff import Diff
 from matrix.model import Change, Kind, Row, Target, Thread
 from matrix.render.data import records, write_csv
-from matrix.render.text import aligned, code, table
+from matrix.render.text import aligned, code, fenced, table
+
+UNCHECKED_OWN = "These cases of yours couldn't be checked:"
 
 _INDENT = " " * 10
 _FEW = 3
+_UNCHECKED = 20  # cases that are named
 _PLACES = 10  # listed for one operator
 _CSV = [
     *("kind", "op", "case", "dtype", "device", "hardware", "before", "after", "sentence"),
     *("verdict_before", "verdict_after", "ratio", "low", "high"),
-    *("upstream", "intended", "upstream_note"),
+    *("upstream", "intended", "upstream_note", "own", "error"),
 ]
 
 Places = Mapping[str, Sequence[str]]  # by operator, where a user's code uses it
@@ -38,6 +41,10 @@ def as_changes(rows: pd.DataFrame) -> list[Change]:
             after=row["after"],
             adjacent=row["adjacent"],
             sentence=row["sentence"],
+            error=row["error"],
+            own=row["own"],
+            superseded=row["superseded"],
+            also_on=row["also_on"],
             thread=row["thread"],
             tally=row.get("cases", ""),
         )
@@ -101,10 +108,15 @@ def _behaviour_lines(
     """Return the lines under one heading. An operator's thread is given only once there."""
     lines, folded, told = [], [], set()
     for change in changes:
-        if change.kind == Kind.ADDED and not spell_out_added:
+        if change.kind == Kind.ADDED and not (spell_out_added or change.own):
             folded.append(change.op)
             continue
-        lines.append(_line(change.kind, change.sentence, change.case, change.tally))
+        whose = wording.whose(change.own, change.superseded)
+        lines.append(_line(change.kind, change.sentence, change.case, whose, change.tally))
+        if change.error:
+            lines.append(f"{_INDENT}{change.error}")
+        if change.also_on:
+            lines.append(f"{_INDENT}also seen on {change.also_on}")
         if change.thread and (change.op, change.thread.url) not in told:
             told.add((change.op, change.thread.url))
             lines.append(f"{_INDENT}{intent(change.thread)}: {change.thread.url}")
@@ -134,7 +146,9 @@ def disagreements_text(apart: pd.DataFrame, each: bool) -> str:
         counts = rows["op"].value_counts()
         for row in records(rows if each else rows.drop_duplicates("op")):
             count = "" if each else f"{counts[row['op']]} differ"
-            lines.append(_line("differs", row["sentence"], row["case"], count))
+            lines.append(
+                _line("differs", row["sentence"], row["case"], wording.whose(row["own"]), count)
+            )
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
@@ -154,7 +168,8 @@ def ratio_table(ratios: pd.DataFrame) -> str:
 
 
 def diff_as_csv(found: Diff) -> str:
-    rows = public_rows(found.changes, pd.concat([found.speed_changes, found.speed_nearby]))
+    told = found.changes[~found.changes["repeats"]]
+    rows = public_rows(told, pd.concat([found.speed_changes, found.speed_nearby]))
     file = io.StringIO()
     write_csv([dict.fromkeys(_CSV) | row for row in rows], _CSV, file)
     return file.getvalue()
@@ -163,6 +178,8 @@ def diff_as_csv(found: Diff) -> str:
 def diff_as_markdown(found: Diff, first: str, second: str) -> str:
     parts = [f"# What changes from torch {code(first)} to {code(second)}", tally(found)]
     parts += map(code, found.coverage.warnings)
+    if found.coverage.unchecked_own:
+        parts += [UNCHECKED_OWN, fenced("\n".join(unchecked_own(found)))]
     if not found.changes.empty:
         rows = map(_markdown_cells, as_changes(findings(found.changes)))
         parts.append(table(["Kind", "Change", "Case", "Cases", "Upstream"], rows))
@@ -175,19 +192,37 @@ def diff_as_markdown(found: Diff, first: str, second: str) -> str:
 
 def _markdown_cells(finding: Change) -> list[str]:
     link = f"[{intent(finding.thread)}]({finding.thread.url})" if finding.thread else ""
-    return [finding.kind, code(finding.sentence), code(finding.case), finding.tally, link]
+    said = " ".join(code(text) for text in (finding.sentence, finding.error) if text)
+    name = f"{code(finding.case)} {wording.whose(finding.own)}".strip()
+    return [finding.kind, said, name, finding.tally, link]
 
 
 def tally(found: Diff) -> str:
-    """Say how many cases differ, and of how many."""
-    added = len(found.changes) - len(found.differing)
-    both_have = found.compared + found.coverage.refused.total() + added
-    compared = wording.count(both_have, "observation")
-    count = wording.count(len(findings(found.differing)), "finding")
-    text = f"{len(found.differing):,} of {compared} that both builds have differ, in {count}."
-    if added:
-        text += f" {added:,} more run only in the second."
-    return text
+    """Say how many cases differ, and account for those that couldn't be compared."""
+    coverage, differing = found.coverage, found.differing
+    count = len(differing.drop_duplicates(["revision", "device"]))
+    compared = wording.count(found.compared, "compared case")
+    in_findings = wording.count(len(findings(differing)), "finding")
+    parts = [f"{count:,} of {compared} {'differs' if count == 1 else 'differ'}, in {in_findings}."]
+    if not found.compared:
+        parts = ["No case could be compared."]
+    left_out = {
+        "that only the second build can run": coverage.added,
+        "that both builds refuse or lack, or that gave no steady result": coverage.refused.total(),
+        "that only one of the builds was measured on": coverage.one_sided,
+        "of yours from before an edit": found.superseded,
+    }
+    if reasons := [f"{number:,} {why}" for why, number in left_out.items() if number]:
+        parts.append(f"Not compared: {'; '.join(reasons)}.")
+    return " ".join(parts)
+
+
+def unchecked_own(found: Diff) -> list[str]:
+    """Name the user's cases that a diff couldn't check, each with what the builds did."""
+    reasons = [f"{case.name} ({case.dtype}): {why}" for case, why in found.coverage.unchecked_own]
+    if len(reasons) <= _UNCHECKED:
+        return reasons
+    return [*reasons[:_UNCHECKED], f"and {len(reasons) - _UNCHECKED:,} more"]
 
 
 def speed_notes(found: Diff) -> list[str]:

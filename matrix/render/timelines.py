@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from matrix.history import wording
 from matrix.history.timelines import LastingFault, Span, Timeline
-from matrix.model import RIGHT, MeasuredBuild, Row, Thread, Verdict
+from matrix.model import RIGHT, MeasuredBuild, Row, Status, Thread, TrackedCase, Verdict
 from matrix.render.changes import intent
 from matrix.render.text import aligned
 from suites.benchmarks.case import Case
@@ -33,14 +33,20 @@ def story(timeline: Timeline) -> str:
 def blame(timeline: Timeline) -> str:
     """Answer "Is it torch or me?" from a case's verdicts, in a sentence or two."""
     runs = _runs_of_verdicts(timeline)
+    if not runs and timeline.has_run:
+        return "There is no verdict, since nothing is expected of this case."
     if not runs:
-        return "There is no verdict: nothing is expected of this case, or no build could run it."
+        return "There is no verdict, since no measured build gave a steady gradient for it."
+    if timeline.tracked.case.own:
+        return _against_the_users_grad(runs)
     verdict_now, newest = runs[-1][0], runs[-1][1][-1].label
     wrong = [builds for verdict, builds in runs if verdict == Verdict.WRONG]
     if not wrong:
         excuses = [each.reason for each in timeline.results if each.verdict == Verdict.UNSPECIFIED]
         if not excuses:
-            return f"It isn't a fault of torch: no measured build is wrong, and {newest} is right."
+            said = f"It isn't a fault of torch: no measured build is wrong, and {newest} is right."
+            reason = [each.reason for each in timeline.results if each.verdict][-1] or ""
+            return f"{said} {reason}" if reason.startswith(wording.WITHIN_ROUNDING) else said
         if verdict_now == Verdict.OK:
             return f"{newest} is right, and earlier builds aren't blamed. {excuses[-1]}"
         return f"torch isn't blamed. {excuses[-1]}"
@@ -56,6 +62,31 @@ def blame(timeline: Timeline) -> str:
     is_release = fix.follows(wrong[-1][-1]) and not fix.version.is_devrelease
     first = "The first release" if is_release else "The first measured build"
     return f"It was torch: wrong in {when}. {first} with the fix is {fix.label}."
+
+
+def _against_the_users_grad(runs: list[tuple[Verdict, list[MeasuredBuild]]]) -> str:
+    """Say where a user's expectation is met. It is no oracle, so it can't put blame on torch."""
+    if all(verdict != Verdict.WRONG for verdict, _ in runs):
+        builds = extent([build for _, builds in runs for build in builds])
+        return f"The result is what your case file expects in {builds}."
+    parts = [
+        f"{'differs from' if verdict == Verdict.WRONG else 'is'} what your case file expects in "
+        + extent(builds)
+        for verdict, builds in runs
+    ]
+    doubt = "That `grad` is yours, and hasn't been checked, so the fault may lie on either side."
+    return f"The result {', and '.join(parts)}. {doubt}"
+
+
+def heading(tracked: TrackedCase) -> str:
+    """Return a case's title, which marks a user's case as theirs."""
+    return marked(tracked, tracked.case.title or wording.subject(tracked.case))
+
+
+def marked(tracked: TrackedCase, name: str) -> str:
+    """Add to a name for a case that it is the user's, if it is."""
+    whose = wording.whose(tracked.case.own, tracked.superseded)
+    return f"{name} ({whose})" if whose else name
 
 
 def _runs_of_verdicts(timeline: Timeline) -> list[tuple[Verdict, list[MeasuredBuild]]]:
@@ -85,8 +116,9 @@ def since(fault: LastingFault) -> str:
 
 def case_text(timelines: Sequence[Timeline], threads: Sequence[Thread]) -> str:
     """Lay out one case for a terminal: its right answer, and its exact values in each series."""
-    _, case, expected = timelines[0].tracked
-    lines = [case.title or wording.subject(case), f"{case.expr} at {wording.inputs(case)}"]
+    tracked = timelines[0].tracked
+    case, expected = tracked.case, tracked.expected
+    lines = [heading(tracked), f"{case.expr} at {wording.inputs(case)}"]
     if right := wording.right(expected, 7, 64):
         lines.append(f"The expected {wording.slope_name(case)} is {right}.")
     if expected:
@@ -94,8 +126,8 @@ def case_text(timelines: Sequence[Timeline], threads: Sequence[Thread]) -> str:
     for timeline in timelines:
         table = [["version", "verdict", "output", wording.slope_name(case), "flags"]]
         table += [[extent(span.builds), *_exact_cells(case, span)] for span in timeline.spans]
-        heading = f"On {timeline.series.name}, in {case.dtype}. {blame(timeline)}"
-        lines += ["", heading, aligned(table)]
+        said = f"On {timeline.series.name}, in {case.dtype}. {blame(timeline)}"
+        lines += ["", said, aligned(table)]
     for thread in threads:
         lines += ["", f"Upstream, {intent(thread)}: {thread.url}", thread.note]
     if case.advice:
@@ -108,7 +140,11 @@ def _exact_cells(case: Case, span: Span) -> list[str]:
         return ["not run", "", "", ""]
     outcome, verdict, _, flags = span.result
     if not span.result.tells:
-        return [outcome.status, "", "", ""]
+        # Why a build lacks a built-in case is no news. A user has to see what stops theirs.
+        return [outcome.status, "", (outcome.error or "") if case.own else "", ""]
+    if outcome.status == Status.UNSTABLE:
+        runs = " or ".join(wording.summary(each.as_outcome()) for each in outcome.attempts[:3])
+        return [f"{verdict}, {outcome.status}", "", runs, ""]
     output = "" if outcome.output is None else wording.exact(case, outcome.output)
     grads = [f"{name}: {wording.exact(case, g)}" for name, g in (outcome.grad or {}).items()]
     return [verdict or outcome.status, output, outcome.error or ", ".join(grads), " ".join(flags)]
@@ -116,19 +152,28 @@ def _exact_cells(case: Case, span: Span) -> list[str]:
 
 def cases_text(timelines: Sequence[Timeline], each: bool) -> str:
     """Lay out several cases of one series. Unless `each`, those that stay right are counted."""
-    shown = [timeline for timeline in timelines if each or timeline.is_notable]
+    shown = [
+        timeline
+        for timeline in timelines
+        if each or timeline.is_notable or timeline.tracked.case.own
+    ]
     table = [["case", "version", "verdict", "gradient"]]
     for timeline in shown:
-        name = timeline.tracked.case.name
+        name = marked(timeline.tracked, timeline.tracked.case.name)
         for span in timeline.spans:
             table.append([name, extent(span.builds), *_brief_cells(span)])
             name = ""
     lines = [f"On {timelines[0].series.name}, in {timelines[0].tracked.case.dtype}."]
     if shown:
         lines.append(aligned(table))
-    if len(shown) < len(timelines):
-        steady = wording.count(len(timelines) - len(shown), "case")
-        lines.append(f"{steady} never changed or went wrong. --each lists them.")
+    listed = {timeline.tracked.id for timeline in shown}
+    rest = [timeline for timeline in timelines if timeline.tracked.id not in listed]
+    if steady := sum(timeline.has_run for timeline in rest):
+        lines.append(
+            f"{wording.count(steady, 'case')} never changed or went wrong. --each lists them."
+        )
+    if steady < len(rest):
+        lines.append(f"{wording.count(len(rest) - steady, 'case')} couldn't run on any build.")
     return "\n".join(lines)
 
 
@@ -157,6 +202,8 @@ def public_rows(timeline: Timeline) -> list[Row]:
             "grad": span.result.outcome.grad,
             "verdict": span.result.verdict,
             "flags": span.result.flags,
+            "own": case.own,
+            "superseded": timeline.tracked.superseded,
         }
         for span in timeline.spans
         if span.result

@@ -85,13 +85,22 @@ _FORMAT_1 = {
     },
 }
 
+_ATTEMPT = {
+    **dict.fromkeys(("status", "stage", "error"), _TEXT),
+    **dict.fromkeys(("output", "grad"), _NUMBERS),
+}
+_FORMAT_2 = _FORMAT_1 | {
+    "cases": _FORMAT_1["cases"] | {"input_types": _NAMES},
+    "observations": _FORMAT_1["observations"] | {"attempts": pa.list_(pa.struct(_ATTEMPT))},
+}
+
 # By version and table, the schema of a file.
 FORMATS = {
     version: {
         table: pa.schema(columns, metadata={VERSION_KEY: str(version)})
         for table, columns in tables.items()
     }
-    for version, tables in {1: _FORMAT_1}.items()
+    for version, tables in {1: _FORMAT_1, 2: _FORMAT_2}.items()
 }
 VERSION = max(FORMATS)
 TABLES = FORMATS[VERSION]

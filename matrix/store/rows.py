@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from matrix.model import Row
+from matrix import operators
+from matrix.model import Row, Status
 from suites.benchmarks.case import Case, Input
-from suites.benchmarks.outcome import Outcome
+from suites.benchmarks.outcome import Attempt, Outcome
+from suites.benchmarks.support import status_of_error
 
-OUTCOME = ("status", "stage", "error", "shape", "output", "wrt", "grad", "nodes")
+OUTCOME = ("status", "stage", "error", "shape", "output", "wrt", "grad", "nodes", "attempts")
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ def case_from(row: Row) -> Case:
         return {n: tuple(given[n]) if isinstance(given[n], list) else given[n] for n in names}
 
     inputs = tuple(Input(**fields(tensor, Input._fields)) for tensor in row["inputs"])
-    return Case(**fields(row, Case._fields))._replace(inputs=inputs)
+    case = Case(**fields(row, Case._fields))
+    return case._replace(inputs=inputs, input_types=case.input_types or ())
 
 
 def sample(seconds: float) -> float:
@@ -59,14 +62,33 @@ def case_key(case: Case) -> Row:
 
 
 def observation_row(case: Case, outcome: Outcome) -> Row:
-    grad = outcome.grad and [outcome.grad[name] for name in case.wrt]
-    return {**case_key(case), **outcome._asdict(), "wrt": case.wrt, "grad": grad}
+    return {
+        **case_key(case),
+        **outcome._asdict(),
+        "wrt": case.wrt,
+        "grad": outcome.grad and [outcome.grad[name] for name in case.wrt],
+        "attempts": [attempt._asdict() for attempt in outcome.attempts] or None,
+    }
+
+
+def interpreted(case: Case, outcome: Outcome) -> Outcome:
+    """Return an outcome whose status follows from its error by today's rule, whatever it was."""
+    is_error = outcome.status in (Status.RAISED, Status.UNSUPPORTED)
+    if not (is_error and outcome.stage and outcome.error):
+        return outcome
+    if case.own and operators.meant_in(outcome.error):
+        return outcome._replace(status=Status.RAISED.value)
+    return outcome._replace(status=status_of_error(case, outcome.stage, outcome.error))
 
 
 def outcomes_in(observations: Any) -> list[Outcome]:
     """Return the outcome in each row of an Arrow table or batch of observations."""
     columns = (observations[name].to_pylist() for name in OUTCOME)
     return [
-        Outcome(*fields)._replace(grad=grad and dict(zip(wrt, grad)), nodes=nodes or [])
-        for *fields, wrt, grad, nodes in zip(*columns)
+        Outcome(*fields)._replace(
+            grad=grad and dict(zip(wrt, grad)),
+            nodes=nodes or [],
+            attempts=tuple(Attempt(**attempt) for attempt in attempts or ()),
+        )
+        for *fields, wrt, grad, nodes, attempts in zip(*columns)
     ]

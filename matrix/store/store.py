@@ -19,6 +19,7 @@ from matrix.model import BUILD, TARGET, BuildId, Row
 from matrix.store import formats
 from matrix.store.rows import Run, case_from, case_row
 from suites.benchmarks.case import Case
+from suites.revision import form_of
 
 # Only `gradwatch publish` writes files whose names start with this.
 PUBLISHED_STEM = "packed"
@@ -161,19 +162,28 @@ class Store:
         rows = self.current("cases", None, **wanted).to_pylist()
         return {row["revision"]: case_from(row) for row in rows}
 
-    def add_cases(self, cases: Collection[Case]) -> None:
-        """Store the cases that are new, and a user's case again if its expectation has changed."""
-        own = self.own()
+    def add_cases(self, cases: Collection[Case], date: datetime | None = None) -> None:
+        """Store the cases that are new, as of now or of the given date.
+
+        A user's case is stored again if its expectation has changed, or if the user has gone back
+        to it from another revision. So the newest row of a name is always the one in use.
+        """
+        own, date = self.own(), date or datetime.now(UTC)
         stored = own.distinct("cases", "revision")
-        edited = own.cases(revision=[case.revision for case in cases if case.own])
-        now = datetime.now(UTC)
-        rows = [
-            {**case_row(case), "date": now}
-            for case in cases
-            if case.revision not in stored
-            or (case.own and repr(case) != repr(edited[case.revision]))  # repr makes NaN equal NaN
-        ]
-        self.add_rows("cases", "cases", rows)
+        rows = own.current(
+            "cases", None, name={case.name for case in cases if case.own}
+        ).to_pylist()
+        known = {row["revision"]: (case_from(row), row["date"]) for row in rows if row["own"]}
+        in_use = {case.name: form_of(case) for case, _ in known.values()}
+
+        def is_due(case: Case) -> bool:
+            if case.revision not in known:
+                return case.revision not in stored
+            earlier, when = known[case.revision]
+            is_edited = repr(case) != repr(earlier)  # repr makes NaN equal NaN
+            return when < date and (is_edited or form_of(case) != in_use[case.name])
+
+        self.add_rows("cases", "cases", [case_row(c) | {"date": date} for c in cases if is_due(c)])
 
     def add(self, table: str, run: Run, rows: Iterable[Row]) -> None:
         """Store the results of one run."""

@@ -1,4 +1,4 @@
-"""A case: an expression, its inputs, and how it is differentiated, in one dtype."""
+"""A case is an expression, its inputs, and how it is differentiated, in one dtype."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Input(NamedTuple):
-    """A named tensor.
+    """An input is a named tensor.
 
     `values` is flat, with a complex number as its two parts. It repeats to fill the shape.
     """
@@ -24,7 +24,10 @@ class Input(NamedTuple):
 
 
 class Case(NamedTuple):
-    """The fields from `expr` to `packages` decide what runs, and `revision` is their hash."""
+    """The fields from `dtype` to `packages`, with `input_types`, decide what runs.
+
+    `revision` is their hash.
+    """
 
     name: str
     op: str
@@ -47,10 +50,17 @@ class Case(NamedTuple):
     founding: bool = False
     cuda_only: bool = False
     timed: bool = False
+    # For each input, its own type or "" for the case's dtype. It is empty if none has its own.
+    input_types: tuple[str, ...] = ()
 
     @property
     def is_complex(self) -> bool:
         return self.dtype.startswith("complex")
+
+    def type_of(self, tensor: Input) -> str:
+        """Return the dtype of one of the inputs."""
+        names = [each.name for each in self.inputs]
+        return dict(zip(names, self.input_types)).get(tensor.name) or self.dtype
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> Case:

@@ -1,6 +1,6 @@
 """Compare an outcome with its expectation, or with another outcome.
 
-This one judge serves both asv's flags and the host, so it needs only the standard library.
+This one judge serves both asv's benchmarks and the host, so it needs only the standard library.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Sequence
 
-from .outcome import Outcome
+from .outcome import SHORTEST_HANG, Outcome
 
 # The error that any operator is allowed, relative to its scale: 4 eps in the half types, about 80
 # in float32, and half the digits in float64, where some special functions are short series.
@@ -25,7 +25,7 @@ INACCURATE = "This is off, but by no more than rounding and cancellation can exp
 
 
 class ExpectedValue(NamedTuple):
-    """What one element should be."""
+    """What one element of an output or a gradient should be."""
 
     value: float  # the rule's choice
     low: float  # the valid values, where there are several
@@ -35,6 +35,8 @@ class ExpectedValue(NamedTuple):
 
 
 class Expectation(NamedTuple):
+    """The right answer to a case, with the rule that gives it and what may excuse another."""
+
     rule: str
     reason: str
     output: Sequence[ExpectedValue] | None = None
@@ -68,7 +70,15 @@ _SEVERITY = ("ok", "off-rule", "unspecified", "wrong")
 
 
 def judge(expected: Expectation | None, outcome: Outcome) -> Judgement:
-    if expected is None or outcome.status not in ("ran", "raised", "crashed", "timed-out"):
+    """Return the verdict on an outcome with its reason, or no verdict if none can be given."""
+    if expected is None or outcome.gave_up_before(SHORTEST_HANG):
+        return Judgement(None)
+    if outcome.status == "unstable":
+        verdicts = {judge(expected, each.as_outcome()).verdict for each in outcome.attempts}
+        if verdicts != {"wrong"}:
+            return Judgement(None)
+        return Judgement("wrong", f"The runs disagree, and none is right. {expected.reason}")
+    if outcome.status not in ("ran", "raised", "crashed", "timed-out"):
         return Judgement(None)
     if expected.raises:
         return _judge_detection(expected, outcome)
@@ -80,8 +90,8 @@ def judge(expected: Expectation | None, outcome: Outcome) -> Judgement:
             return Judgement("unspecified", pardon)
     if outcome.status != "ran":
         return Judgement("wrong", f"A value is due here. {expected.reason}")
-    verdicts = {_judge_values(expected, *values) for values in elements(expected, outcome)}
-    verdict = max(verdicts, key=_SEVERITY.index)
+    of_copies = {_judge_values(expected, *values) for values in elements(expected, outcome)}
+    verdict = max(of_copies, key=_SEVERITY.index)
     if verdict in ("wrong", "unspecified") and expected.excuse:
         return Judgement("unspecified", expected.excuse)
     is_finite = all(map(math.isfinite, [*(outcome.output or ()), *outcome.flat_grad]))
@@ -93,13 +103,13 @@ def judge(expected: Expectation | None, outcome: Outcome) -> Judgement:
 def elements(
     expected: Expectation, outcome: Outcome
 ) -> set[tuple[tuple[float, ...], tuple[float, ...]]]:
-    """The output and the gradient, or those of each distinct copy of an elementwise case."""
+    """Return the output and the gradient, or those of each distinct copy in an elementwise case."""
     output, grad, copies = outcome.output or (), outcome.flat_grad, expected.copies
     return {(tuple(output[at::copies]), tuple(grad[at::copies])) for at in range(copies)}
 
 
 def differ(first: Outcome, second: Outcome, expected: Expectation | None, dtype: str) -> bool:
-    """Whether two outcomes differ by more than rounding. An error's wording is no difference."""
+    """Say whether two outcomes differ by more than rounding. An error's wording is no matter."""
     if first.status != second.status:
         return True
     if first.status != "ran":
@@ -108,13 +118,25 @@ def differ(first: Outcome, second: Outcome, expected: Expectation | None, dtype:
         return False
     if list(first.shape or ()) != list(second.shape or ()):
         return True
-    return any(differing_parts(first, second, expected, dtype))
+    if any(differing_parts(first, second, expected, dtype)):
+        return True
+    # However near they lie, a wrong result differs from one that isn't.
+    is_wrong = [judge(expected, each).verdict == "wrong" for each in (first, second)]
+    return is_wrong[0] != is_wrong[1]
+
+
+def combined(first: Outcome, again: Outcome, expected: Expectation | None, dtype: str) -> Outcome:
+    """Return what two runs of one case on one build come to: unstable, if they disagree."""
+    first = first._replace(runs=first.runs + again.runs)
+    if first.status != "unstable" and not differ(first, again, expected, dtype):
+        return first
+    return first._replace(status="unstable", attempts=(*first.as_attempts(), *again.as_attempts()))
 
 
 def differing_parts(
     first: Outcome, second: Outcome, expected: Expectation | None, dtype: str
 ) -> tuple[bool, bool]:
-    """Whether the outputs differ, and whether the gradients do."""
+    """Say whether the outputs differ by more than rounding, and whether the gradients do."""
     parts = [
         (first.output or (), second.output or (), expected and expected.output),
         (first.flat_grad, second.flat_grad, expected and expected.grad),
@@ -122,6 +144,18 @@ def differing_parts(
     # Past the dtype's range, only the order of a sum decides between inf and NaN.
     overflows = bool(expected and expected.overflow)
     output, grad = (values_differ(*part, dtype, overflows) for part in parts)
+    if expected is None:
+        # Nothing says how large this gradient should be, so it can't be taken for a rounded 0.
+        pairs = zip(first.flat_grad, second.flat_grad)
+        grad = grad or any(
+            abs(a - b) > max(ACCURACY[dtype], abs(a) / 2, abs(b) / 2) for a, b in pairs
+        )
+    elif expected.rule == "user":
+        # The user's own `grad` says how large it should be, however far below 1 that is.
+        triples = zip(first.flat_grad, second.flat_grad, expected.grad or ())
+        for a, b, due in triples:
+            if due and abs(a - b) > 2 * max(due.tolerance, ACCURACY[dtype] * max(abs(a), abs(b))):
+                grad = True
     return output, grad
 
 
@@ -132,6 +166,7 @@ def values_differ(
     dtype: str,
     overflows: bool = False,
 ) -> bool:
+    """Say whether two lists of values differ by more than the rounding of a dtype."""
     if len(first) != len(second):
         return True
     for at, (a, b) in enumerate(zip(first, second)):
@@ -154,13 +189,18 @@ def values_differ(
 
 
 def _is_cancellation(a: float, b: float, target: ExpectedValue) -> bool:
-    """It explains both errors, and either both are noise or they agree to two digits."""
+    """Say whether two values differ only because digits cancel at this point.
+
+    Both must lie within what cancellation can explain. Then either both are noise, or they agree to
+    two digits.
+    """
     errors = abs(a - target.value), abs(b - target.value)
     alike = min(errors) > target.tolerance or abs(a - b) < abs(target.value) / 100
     return alike and max(errors) <= target.doubt
 
 
 def _judge_detection(expected: Expectation, outcome: Outcome) -> Judgement:
+    """Judge a case of anomaly mode, whose right answer is an error in place of a NaN."""
     if expected.raises in (outcome.error or ""):
         return Judgement("ok", expected.reason)
     if any(map(math.isnan, outcome.flat_grad)):

@@ -5,39 +5,20 @@ from __future__ import annotations
 import errno
 import functools
 import re
+import traceback
 from types import CodeType
 from typing import Any
 
 from .case import Case
 from .outcome import FAULT, Outcome
-from .program import IMPORTS, program
+from .program import IMPORTS, JOINING, program
+from .support import IMPORTING, status_of_error
 
 _ERROR_LENGTH = 300
 
-# What a build says on a GPU that is newer than itself.
-NO_KERNEL = "no kernel image is available|invalid device function|ARCH_MISMATCH"
 # The machine's limits, which are no behaviour of torch's.
 _EXHAUSTED = re.compile(r"(?i)out of memory|can't allocate memory|not enough memory|bad_alloc")
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE)
-
-# How torch, from 1.0 on, says that it lacks an operator, an argument or a dtype.
-_UNSUPPORTED = re.compile(
-    r"^AttributeError: (module 'torch|'(torch\.\S+|Tensor|\w*Namespace)' object has no attribute)"
-    r"|^(ModuleNotFound|Import)Error: .*'torch"
-    r"|^TypeError: .*(unexpected keyword argument|invalid combination of arguments|must be \w+"
-    r"|positional argument)"
-    r"|^NotImplementedError"
-    r"|not implemented|not supported|does ?n[o']t support|[Uu]nsupported|only supports?"
-    r"|is not differentiable with respect to argument"
-    f"|{NO_KERNEL}"
-)
-
-# These mean the same in a built-in case. In a user's, they may well be a slip.
-_NOT_YET = re.compile(
-    r"^AttributeError|does not require grad|Expected object of scalar type"
-    r"|dtype Byte.*dtype BFloat16|dtype BFloat16.*dtype Byte"  # 1.2 has the dtype, but no kernels
-    r"|: map::at$|unsopported reduction"  # segment_reduce, for a reduction that it lacks
-)
 
 # Paths say who ran the case and where, and are no part of the behaviour.
 _PATH = re.compile(r"(?<![\w:/.)\]])/(?:[^\s/'\":]+/)+")
@@ -59,6 +40,8 @@ def observe(case: Case, device: str) -> Outcome:
             if stage == "setup" and device == "cuda":
                 seen = seen._replace(cudnn=bool(torch.backends.cudnn.enabled))
             if stage == "forward":
+                if isinstance(scope["result"], (tuple, list, dict)):
+                    exec(_compiled(f"{JOINING}\nresult = _joined(result)"), scope)
                 seen = _with_result(seen, torch, scope["result"])
         grad = {
             name: _flat(torch, torch.zeros_like(scope[name]) if found is None else found)
@@ -68,9 +51,10 @@ def observe(case: Case, device: str) -> Outcome:
     except BaseException as error:  # a case may call sys.exit
         message = f"{type(error).__name__}: {error}".strip().splitlines()[0]
         message = _PATH.sub("", message)[:_ERROR_LENGTH]
-        return seen._replace(
-            status=_status(case, stage, error, message), stage=stage, error=message
-        )
+        if case.own and _came_from_an_import(error):
+            stage = IMPORTING
+        status = _status(case, stage, error, message)
+        return seen._replace(status=status, stage=stage, error=message)
 
 
 @functools.lru_cache(maxsize=4096)  # most stages recur, and compiling costs as much as running
@@ -84,18 +68,25 @@ def _status(case: Case, stage: str, error: BaseException, message: str) -> str:
     is_machine = _EXHAUSTED.search(message) or getattr(error, "errno", None) in _FULL
     if missing_package or is_ours or is_machine:
         return FAULT
-    if stage == "inputs" or _UNSUPPORTED.search(message):
-        return "unsupported"
-    if not case.own and _NOT_YET.search(message):
-        return "unsupported"
-    if stage == "upstream" and case.own:
+    status = status_of_error(case, stage, message)
+    if status == "raised" and stage == "upstream" and case.own:
         return FAULT
-    return "raised"
+    return status
+
+
+def _came_from_an_import(error: BaseException) -> bool:
+    """Say whether an error came while a package other than torch was being imported."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "<module>":
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if package != "__case__":
+                return bool(package != "torch")
+    return False
 
 
 def _with_result(seen: Outcome, torch: Any, result: Any) -> Outcome:
     if not isinstance(result, torch.Tensor):
-        raise CaseFault(f"expr must give one tensor, and gave a {type(result).__name__}")
+        raise CaseFault(f"expr must give a tensor or several, and gave a {type(result).__name__}")
     return seen._replace(
         shape=list(result.shape), output=_flat(torch, result), nodes=_nodes(result.grad_fn)
     )

@@ -1,12 +1,31 @@
-"""What one run of a case did."""
+"""What a case did when it was run."""
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple, Sequence
+
+# The case couldn't be put to torch at all. It is reported, and never stored as torch's behaviour.
+FAULT = "fault"
+# A case that gave no result is called a hang only if it was given at least this many seconds.
+SHORTEST_HANG = 10
+
+
+class Attempt(NamedTuple):
+    """One of the runs of an unstable case."""
+
+    status: str
+    stage: str | None
+    error: str | None
+    output: Sequence[float] | None
+    grad: Sequence[float]  # flat over all the inputs
+
+    def as_outcome(self) -> Outcome:
+        return Outcome(self.status, self.stage, self.error, None, self.output, {"": self.grad})
 
 
 class Outcome(NamedTuple):
-    """Values are flat, with a complex number as its two parts."""
+    """How a case ended, and its values. Those are flat, with a complex number as its two parts."""
 
     status: str
     stage: str | None = None  # where it raised
@@ -17,15 +36,35 @@ class Outcome(NamedTuple):
     nodes: Sequence[str] = ()  # the backward functions in the graph, such as StdBackward0
     cudnn: bool | None = None
     runs: int = 1
+    attempts: Sequence[Attempt] = ()  # if it is unstable, the runs that disagree
+
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> Outcome:
+        found = cls(*fields)
+        return found._replace(attempts=tuple(map(Attempt._make, found.attempts)))
+
+    @classmethod
+    def timed_out(cls, seconds: float) -> Outcome:
+        return cls("timed-out", error=f"no result after {seconds:g} s")
 
     @property
     def flat_grad(self) -> list[float]:
         return [value for values in (self.grad or {}).values() for value in values]
 
-    @classmethod
-    def from_json(cls, fields: list[Any]) -> Outcome:
-        return cls(*fields)
+    def gave_up_before(self, seconds: float) -> bool:
+        """Say whether this is a time-out that was given less than so many seconds."""
+        limit = re.fullmatch(r"no result after (\S+) s", self.error or "")
+        if self.status != "timed-out" or limit is None:
+            return False
+        return float(limit[1]) < float(f"{seconds:g}")
+
+    def as_attempts(self) -> list[Attempt]:
+        """Return the runs that this stands for, which are several if it is unstable."""
+        if self.attempts:
+            return list(self.attempts)
+        return [Attempt(self.status, self.stage, self.error, self.output, self.flat_grad)]
 
 
-# The case couldn't be put to torch at all. It is reported, and never stored as torch's behaviour.
-FAULT = "fault"
+def second_chance(timeout: float) -> float:
+    """Return the seconds that a case gets in a fresh process, after it has run out of `timeout`."""
+    return max(3 * timeout, SHORTEST_HANG)

@@ -41,7 +41,7 @@ def main() -> None:
 
 
 def _serve(requests: IO[str], answers: IO[str]) -> int:
-    """Answers with the seconds for one call, or with null if the case raised."""
+    """Answer each request with the seconds for one call, or with null if the case raised."""
     for line in requests:
         request, *arguments = json.loads(line)
         if request == RENEW:

@@ -1,4 +1,4 @@
-"""What the host asks of one asv run. It lies in the folder that GRADWATCH_PLAN names."""
+"""A plan is what the host asks of one asv run. It lies in the folder that GRADWATCH_PLAN names."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ PLAN, TASKS, OUTCOMES, DEVICE = "plan.json", "tasks.json", "outcomes.jsonl", "de
 
 
 class Task(NamedTuple):
+    """A task is a case to run, with what decides whether it has to be run again."""
+
     case: Case
     expected: Expectation | None
     neighbours: list[Outcome]  # what the nearest measured builds did
 
 
 class WrongCounter(NamedTuple):
-    """One track_ benchmark: how many of an operator's cases are wrong."""
+    """A track_ benchmark, which counts how many of an operator's cases are wrong."""
 
     op: str
     version: str  # a digest of the cases that it counts
@@ -30,7 +32,7 @@ class WrongCounter(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The tasks lie in a file of their own, because every asv process reads this one."""
+    """The benchmarks of one asv run. Every asv process reads this, so the tasks lie apart."""
 
     device: str
     timeout: float  # seconds for one case
@@ -64,7 +66,7 @@ def read_tasks() -> list[Task]:
         Task(
             Case.from_json(case),
             expected and Expectation.from_json(expected),
-            [Outcome(*outcome) for outcome in neighbours],
+            [Outcome.from_json(outcome) for outcome in neighbours],
         )
         for case, expected, neighbours in json.loads(path(TASKS).read_text())
     ]

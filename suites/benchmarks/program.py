@@ -1,11 +1,12 @@
-"""A case as Python source. The runner executes these stages, and a reproducer prints them."""
+"""Turn a case into Python source. The runner executes its stages, and a reproducer prints them."""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple, Sequence
+from typing import Iterable, NamedTuple, Sequence
 
 from .case import Case, Input
+from .outcome import Outcome
 
 IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F"
 
@@ -36,6 +37,21 @@ def slopes(function, at):
 
 grads = [{calls}]"""
 
+# A user's expression may give several tensors, in any nesting. They are differentiated as one.
+JOINING = """\
+def _joined(value):
+    def tensors_in(value):
+        if isinstance(value, dict):
+            value = list(value.values())
+        if isinstance(value, (tuple, list)):
+            return [tensor for item in value for tensor in tensors_in(item)]
+        return [value] if torch.is_tensor(value) and value.is_floating_point() else []
+
+    tensors = tensors_in(value)
+    if torch.is_tensor(value) or not tensors:
+        return value
+    return torch.cat([tensor.reshape(-1).to(tensors[0].dtype) for tensor in tensors])"""
+
 _TIMED = """\
 timer = timeit.Timer({timed!r}, globals=globals())
 calls = timer.autorange()[0]
@@ -50,42 +66,60 @@ class Program(NamedTuple):
     backward: str
 
 
-def program(case: Case, device: str) -> Program:
+def program(case: Case, device: str, several: bool = False) -> Program:
+    """Return a case's stages. With `several`, they cope with an expression of several tensors."""
+    setup, expr = case.setup, _enclosed(case.expr)
+    if several:
+        setup, expr = f"{setup}\n{JOINING}", f"_joined(({expr}))"
     return Program(
-        setup=case.setup,
+        setup=setup,
         inputs="\n".join(_input(case, tensor, device) for tensor in case.inputs),
-        forward=f"result = {_enclosed(case.expr)}",
+        forward=f"result = {expr}",
         upstream=f"upstream = {_upstream(case)}",
         backward=_backward(case),
     )
 
 
-def reproducer(case: Case, device: str) -> str:
-    """A script that needs only torch, and runs what the runner ran."""
-    return _script([*program(case, device), "print(torch.__version__, result, grads)"])
+def may_give_several(case: Case, outcomes: Iterable[Outcome]) -> bool:
+    """Say whether an expression may give several tensors. If so, joining them left its mark."""
+    return case.own and any("CatBackward" in node for each in outcomes for node in each.nodes)
+
+
+def reproducer(case: Case, device: str, several: bool = False) -> str:
+    """Return a script that needs only torch, and runs what the runner ran."""
+    return _script([*program(case, device, several), "print(torch.__version__, result, grads)"])
 
 
 def timed_reproducer(case: Case, device: str, timed_pass: str) -> str:
-    stages = program(case, device)
-    timed = [stages.forward] + [stages.backward] * (timed_pass != "forward")
-    timed += ["torch.cuda.synchronize()"] * (device == "cuda")
+    """Return a script that needs only torch, and prints the time of one pass."""
+    stages = program(case, device, several=case.own)
+    timed = [stages.forward]
+    if timed_pass != "forward":
+        timed.append(stages.backward)
+    if device == "cuda":
+        timed.append("torch.cuda.synchronize()")
     source = _TIMED.format(timed="\n".join(timed))
     return _script(["torch.set_num_threads(1)", *stages[:-1], source])
 
 
 def _script(stages: Sequence[str]) -> str:
-    """With only the imports that it uses."""
+    """Join stages into a script, with only the imports that it uses."""
     body = "\n".join(stage.strip() for stage in stages if stage.strip())
     constants = [name for name in ("inf", "nan") if re.search(rf"\b{name}\b", body)]
-    imports = [f"from math import {', '.join(constants)}"] * bool(constants)
-    imports += ["import timeit"] * ("timeit.Timer" in body) + ["import torch"]
-    imports += ["import torch.nn.functional as F"] * bool(re.search(r"\bF\b", body))
+    imports = []
+    if constants:
+        imports.append(f"from math import {', '.join(constants)}")
+    if "timeit.Timer" in body:
+        imports.append("import timeit")
+    imports.append("import torch")
+    if re.search(r"\bF\b", body):
+        imports.append("import torch.nn.functional as F")
     return "\n".join([*imports, "", body, ""])
 
 
-def literal(tensor: Input, is_complex: bool) -> str:
-    """The values as they are typed: nested lists, or a list times a count."""
-    numbers = _numbers(tensor.values, is_complex)
+def literal(tensor: Input, dtype: str) -> str:
+    """Return the values as they are typed: nested lists, or a list times a count."""
+    numbers = _numbers(tensor.values, dtype)
     if not numbers:
         return "[]"
     if len(numbers) < tensor.size:
@@ -94,8 +128,9 @@ def literal(tensor: Input, is_complex: bool) -> str:
 
 
 def _input(case: Case, tensor: Input, device: str) -> str:
-    values = literal(tensor, case.is_complex)
-    source = f'torch.tensor({values}, dtype=torch.{case.dtype}, device="{device}")'
+    dtype = case.type_of(tensor)
+    values = literal(tensor, dtype)
+    source = f'torch.tensor({values}, dtype=torch.{dtype}, device="{device}")'
     is_flat = not tensor.values or not values.endswith("]")
     if is_flat and len(tensor.shape) > 1:
         source += f".reshape{tuple(tensor.shape)}"
@@ -131,8 +166,12 @@ def _enclosed(expr: str) -> str:
     return f"(\n{expr}\n)" if "\n" in expr else expr
 
 
-def _numbers(values: Sequence[float], is_complex: bool) -> list[str]:
-    if not is_complex:
+def _numbers(values: Sequence[float], dtype: str) -> list[str]:
+    if dtype == "bool":
+        return [repr(bool(value)) for value in values]
+    if "int" in dtype:
+        return [repr(int(value)) for value in values]
+    if "complex" not in dtype:
         return [repr(value) for value in values]
     return [f"complex({real!r}, {imag!r})" for real, imag in zip(values[::2], values[1::2])]
 

@@ -11,6 +11,8 @@ import tempfile
 import time
 from typing import IO, Mapping, NamedTuple
 
+from .outcome import second_chance
+
 MAX_OUTPUT = 1_000_000  # bytes
 SKIP = 125
 
@@ -51,12 +53,15 @@ class Flood(Exception):
 
 
 class Ending(NamedTuple):
+    """How one run of a script ended."""
+
     status: int | None  # None if it ran out of time
     output: str
     error: str  # the exception that ended it, or else the last line of its errors
 
     @property
     def tells(self) -> bool:
+        """Say whether the script could put its question to the build."""
         killed = self.status == -signal.SIGKILL  # perhaps for lack of memory
         return self.status == 0 or not (
             self.status == SKIP or killed or _LACKING.search(self.error)
@@ -64,7 +69,7 @@ class Ending(NamedTuple):
 
     @property
     def by_exit(self) -> str:
-        """As for git, all failing statuses are alike. Another exception is another failure."""
+        """Return the ending in a few words. Failures differ by exception, not by status."""
         if self.status is None:
             return "hangs"
         if self.status <= 0:
@@ -73,12 +78,20 @@ class Ending(NamedTuple):
         return f"fails with {self.error.partition(':')[0]}" if is_exception else "fails"
 
     def by_output(self, version: str) -> str:
-        """Without what differs between any two builds: versions, addresses and nodes' names."""
+        """Return the output without versions, addresses and nodes' names, which always differ."""
         public = re.escape(version.partition("+")[0])
         text = re.sub(
             rf"(?<![\d.]){public}(\.post\d+)?(\+[\w.]+)?(?![\d.]\d)", "VERSION", self.output
         )
         return re.sub(r"0x[0-9a-f]{6,}|,\s+grad_fn=<\w+>", "", text)
+
+
+def run_patiently(python: str, script: str, variables: Mapping[str, str], timeout: float) -> Ending:
+    """Run a script, and once more with more time if it runs out. Only then is it a hang."""
+    ending = run_script(python, script, variables, timeout)
+    if ending.status is None:
+        return run_script(python, script, variables, second_chance(timeout))
+    return ending
 
 
 def run_script(python: str, script: str, variables: Mapping[str, str], timeout: float) -> Ending:

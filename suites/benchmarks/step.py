@@ -1,6 +1,6 @@
-"""One step of `git bisect run`: 0 for the old behaviour, 1 for the new one, and else 125.
+"""Take one step of `git bisect run`: exit 0 for the old behaviour, 1 for the new, and else 125.
 
-It reads trial.json, beside this package.
+What to try is in trial.json, beside this package.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 from .case import Case
 from .judge import Expectation, differ
 from .outcome import Outcome
-from .script import SKIP, run_script
+from .script import SKIP, run_patiently
 from .workers import import_torch, observe_all
 
 TRIAL = "trial.json"
@@ -34,13 +34,16 @@ def _of_case(trial: dict[str, Any]) -> list[bool]:
     case = Case.from_json(trial["case"])
     expected = trial["expected"] and Expectation.from_json(trial["expected"])
     import_torch()
-    ((_, outcome),) = observe_all([case], trial["device"], trial["timeout"])
-    return [not differ(outcome, Outcome(*side), expected, case.dtype) for side in trial["sides"]]
+    ((_, outcome, _),) = observe_all([case], trial["device"], trial["timeout"])
+    return [
+        not differ(outcome, Outcome.from_json(side), expected, case.dtype)
+        for side in trial["sides"]
+    ]
 
 
 def _of_script(trial: dict[str, Any]) -> list[bool]:
     import torch
 
-    ending = run_script(sys.executable, trial["script"], os.environ, trial["timeout"])
+    ending = run_patiently(sys.executable, trial["script"], os.environ, trial["timeout"])
     found = [ending.by_exit, ending.by_output(torch.__version__)]
     return [ending.tells and found[: len(side)] == side for side in trial["sides"]]

@@ -7,7 +7,7 @@ import timeit
 from typing import Any
 
 from .case import Case
-from .program import IMPORTS, program
+from .program import IMPORTS, JOINING, program
 
 PASSES = ("forward", "forward_backward")
 _SLICE = 0.003  # seconds
@@ -19,7 +19,12 @@ class Stopwatch:
     def __init__(self, case: Case, device: str, timed_pass: str) -> None:
         stages = program(case, device)
         scope: dict[str, Any] = {"__name__": "__case__"}
-        for source in (IMPORTS, *stages):
+        for source in (IMPORTS, stages.setup, stages.inputs, stages.forward):
+            exec(source, scope)
+        if not scope["torch"].is_tensor(scope["result"]):
+            stages = program(case, device, several=True)
+            exec(f"{JOINING}\nresult = _joined(result)", scope)
+        for source in (stages.upstream, stages.backward):
             exec(source, scope)
         self._wait = scope["torch"].cuda.synchronize if device == "cuda" else lambda: None
         source = stages.forward

@@ -5,13 +5,16 @@ from __future__ import annotations
 import gc
 import json
 import re
+import time
 from multiprocessing.connection import Connection
+from typing import Iterable, Iterator, Tuple
 
 from . import plan
-from .judge import differ, judge
-from .observe import NO_KERNEL
+from .case import Case
+from .judge import combined, differ, judge
 from .outcome import FAULT, Outcome
 from .plan import Task
+from .support import NO_KERNEL
 from .workers import (
     ATTEMPTS,
     ATTEMPTS_NEAR_A_CRASH,
@@ -22,60 +25,91 @@ from .workers import (
 )
 
 _ERRATIC = ("crashed", "unstable")
+_PART = 5  # seconds
+
+_Seen = Tuple[Case, Outcome, bool]  # what `observe_all` yields
 
 
 def sweep(device: str, timeout: float) -> dict[str, int]:
-    """Write each outcome as it comes, and count the wrong ones by operator.
+    """Write each case's outcome once it is settled, and count the wrong ones by operator.
 
-    asv keeps only a number for a benchmark, so outcomes go to a file of their own. A later line
-    for a case replaces the earlier one.
+    asv keeps only a number for a benchmark, so outcomes go to a file of their own. The host stores
+    them as they come.
     """
     gc.disable()  # nothing that is loaded here becomes garbage
     tasks = {task.case.revision: task for task in plan.read_tasks()}
     import_torch()
     gc.enable()
     too_old = _describe(device)
-    outcomes: dict[str, Outcome] = {}
-    verdicts: dict[str, str | None] = {}
     cases = [task.case for task in tasks.values()]
-    with plan.path(plan.OUTCOMES).open("w") as log:
-        for attempt in range(ATTEMPTS_NEAR_A_CRASH):
-            again = []
-            lacking = ((case, Outcome("unsupported", error=too_old)) for case in cases)
-            seen = lacking if too_old else observe_all(cases, device, timeout, attempt)
-            for case, outcome in seen:
-                key, task = case.revision, tasks[case.revision]
-                outcomes[key] = _combined(task, outcomes[key], outcome) if attempt else outcome
-                verdicts[key] = judge(task.expected, outcomes[key]).verdict
-                print(json.dumps([key, outcomes[key]]), file=log, flush=case.own)
-                if outcomes[key].runs < _runs_needed(task, outcomes[key], verdicts[key]):
-                    again.append(case)
-            cases = again[::-1]  # so that other cases come before each one
+    lacking = ((case, Outcome("unsupported", error=too_old), False) for case in cases)
     wrong: dict[str, int] = {}
-    for key, verdict in verdicts.items():
-        if verdict:
-            wrong[tasks[key].case.op] = wrong.get(tasks[key].case.op, 0) + (verdict == "wrong")
+    with plan.path(plan.OUTCOMES).open("w") as log:
+        for part in _in_parts(lacking if too_old else observe_all(cases, device, timeout)):
+            running = [_Running(tasks[case.revision], seen, slow) for case, seen, slow in part]
+            _settle(running, device, timeout)
+            for each in running:
+                case = each.task.case
+                print(json.dumps([case.revision, each.outcome, each.was_slow]), file=log)
+                if each.verdict:
+                    wrong.setdefault(case.op, 0)
+                if each.verdict == "wrong":
+                    wrong[case.op] += 1
+            log.flush()
     return wrong
 
 
-def _runs_needed(task: Task, outcome: Outcome, verdict: str | None) -> int:
-    if outcome.status in ("unsupported", "unstable", FAULT):
-        return 1
-    differs = any(differ(outcome, n, task.expected, task.case.dtype) for n in task.neighbours)
-    if differs and any(each.status in _ERRATIC for each in (outcome, *task.neighbours)):
-        return 2 if outcome.status == "timed-out" else ATTEMPTS_NEAR_A_CRASH
-    if verdict == "wrong" or differs:
-        return 2 if outcome.status == "timed-out" else ATTEMPTS
-    # With no neighbour and no right answer to vouch for it, it could later pass for a change.
-    return 1 if task.neighbours or verdict == "ok" else 2
+class _Running:
+    """A task, with what its runs so far come to."""
+
+    def __init__(self, task: Task, outcome: Outcome, was_slow: bool) -> None:
+        self.task, self.outcome, self.was_slow = task, outcome, was_slow
+        self.verdict = judge(task.expected, outcome).verdict
+
+    def add(self, again: Outcome, was_slow: bool) -> None:
+        """Take in another run."""
+        if again.status == FAULT:
+            self.outcome = again
+        else:
+            self.outcome = combined(self.outcome, again, self.task.expected, self.task.case.dtype)
+        self.verdict = judge(self.task.expected, self.outcome).verdict
+        self.was_slow = self.was_slow or was_slow
+
+    def runs_needed(self) -> int:
+        task, outcome = self.task, self.outcome
+        if outcome.status in ("unsupported", "timed-out", FAULT):  # a hang has held twice already
+            return 1
+        if outcome.status == "unstable":  # one right run would clear it
+            return ATTEMPTS if self.verdict == "wrong" else 1
+        differs = any(differ(outcome, n, task.expected, task.case.dtype) for n in task.neighbours)
+        if differs and any(each.status in _ERRATIC for each in (outcome, *task.neighbours)):
+            return ATTEMPTS_NEAR_A_CRASH
+        if self.verdict == "wrong" or differs:
+            return ATTEMPTS
+        # With no neighbour and no right answer to vouch for it, it could later pass for a change.
+        return 1 if task.neighbours or self.verdict == "ok" else 2
 
 
-def _combined(task: Task, first: Outcome, again: Outcome) -> Outcome:
-    if again.status == FAULT:
-        return again
-    if differ(first, again, task.expected, task.case.dtype):
-        first = first._replace(status="unstable")
-    return first._replace(runs=first.runs + 1)
+def _in_parts(seen: Iterable[_Seen]) -> Iterator[list[_Seen]]:
+    """Cut first runs into parts that are settled together, since cases that share a fork gain."""
+    part, start = [], time.monotonic()
+    for each in seen:
+        part.append(each)
+        if each[0].own or time.monotonic() - start > _PART:
+            yield part
+            part, start = [], time.monotonic()
+    yield part
+
+
+def _settle(running: list[_Running], device: str, timeout: float) -> None:
+    """Run again, as often as each needs, the cases whose result would make a claim."""
+    for attempt in range(1, ATTEMPTS_NEAR_A_CRASH):
+        # The order is reversed each time, so that other cases come before each one.
+        running = [each for each in running[::-1] if each.outcome.runs < each.runs_needed()]
+        by_revision = {each.task.case.revision: each for each in running}
+        cases = [each.task.case for each in running]
+        for case, outcome, was_slow in observe_all(cases, device, timeout, attempt):
+            by_revision[case.revision].add(outcome, was_slow)
 
 
 def _describe(device: str) -> str | None:

@@ -22,7 +22,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 from .case import Case
 from .observe import observe
-from .outcome import FAULT, Outcome
+from .outcome import FAULT, Outcome, second_chance
 
 START_TIMEOUT = 300  # seconds for a worker to get ready, which CUDA can make slow
 MAX_MEMORY = 4 * 2**30  # bytes that a worker may add to what torch itself takes
@@ -47,13 +47,17 @@ def import_torch() -> None:
 
 
 def group_of(case: Case) -> str:
-    """Cases with the same key may share a process."""
+    """Return a key that is equal for cases that may share a process."""
     return case.revision if case.own else case.setup
 
 
 def observe_all(
     cases: Sequence[Case], device: str, timeout: float, attempt: int = 0
-) -> Iterator[tuple[Case, Outcome]]:
+) -> Iterator[tuple[Case, Outcome, bool]]:
+    """Yield each case with its outcome, and whether it ran out of `timeout` at first.
+
+    Such a case gets a second chance, alone and with more time, and that outcome stands.
+    """
     groups: dict[str, list[Case]] = {}
     for case in cases:
         groups.setdefault(group_of(case), []).append(case)
@@ -61,16 +65,19 @@ def observe_all(
         done = 0
         while done < len(group):
             for outcome in _one_worker(group[done:], device, timeout, attempt):
-                yield group[done], outcome
+                case, was_slow = group[done], outcome.status == "timed-out"
+                if was_slow:
+                    (outcome,) = _one_worker([case], device, second_chance(timeout), attempt)
+                yield case, outcome, was_slow
                 done += 1
 
 
 @contextlib.contextmanager
-def forked(job: Callable[..., None], *arguments: Any) -> Iterator[tuple[Any, Connection]]:
-    """Start `job(connection, *arguments)` in a child, which ends with the block at the latest."""
+def forked(function: Callable[..., None], *arguments: Any) -> Iterator[tuple[Any, Connection]]:
+    """Run `function(connection, *arguments)` in a child, which ends with the block."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=job, args=(sender, *arguments))
+    process = context.Process(target=function, args=(sender, *arguments))
     process.start()
     sender.close()
     pid = process.pid
@@ -88,27 +95,26 @@ def forked(job: Callable[..., None], *arguments: Any) -> Iterator[tuple[Any, Con
 def _one_worker(
     cases: Sequence[Case], device: str, timeout: float, attempt: int
 ) -> Iterator[Outcome]:
-    """At least one outcome, and more until the worker ends.
+    """Yield at least one outcome, and more until the worker ends.
 
     Only a worker's first case is blamed for its death. A later one might have suffered from the
     cases before it, and so it starts the next worker.
     """
+    done = 0
     with forked(_work, cases, device, attempt) as (process, receiver):
         if not receiver.poll(START_TIMEOUT):
             raise TimeoutError(f"a worker wasn't ready after {START_TIMEOUT} s")
         receiver.recv()
-        for position in range(len(cases)):
-            try:
-                if receiver.poll(timeout):
-                    yield receiver.recv()
-                    continue
-                ending = Outcome("timed-out", error=f"no result after {timeout:g} s")
-            except EOFError:
-                process.join()
-                ending = _death(process.exitcode)
-            if position == 0:
-                yield ending
-            return
+        try:
+            while done < len(cases) and receiver.poll(timeout):
+                yield receiver.recv()
+                done += 1
+            ending = Outcome.timed_out(timeout)
+        except EOFError:
+            process.join()
+            ending = _death(process.exitcode)
+    if done == 0:  # this waits until the worker is gone, as a second try may follow
+        yield ending
 
 
 def _death(code: int) -> Outcome:
@@ -146,7 +152,7 @@ def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) 
 
 
 def _scatter_heap(seed: int) -> list[Any]:
-    """Leave holes, so that the next tensors get other neighbours. Keep what this gives."""
+    """Leave holes in the heap, so that tensors get other neighbours. Keep what this returns."""
     import torch
 
     generator = random.Random(seed)
@@ -155,7 +161,7 @@ def _scatter_heap(seed: int) -> list[Any]:
 
 
 def _limit_memory(device: str) -> None:
-    """A greedy case fails by itself, and takes no other process with it."""
+    """Make a greedy case fail by itself, and take no other process with it."""
     with contextlib.suppress(OSError, ValueError):  # there is no /proc, or a lower limit already
         Path("/proc/self/oom_score_adj").write_text("1000")
         if device == "cpu":  # CUDA maps far more than it uses

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from made_up import add, add_pair, ran, rows_of
 from product import ROOT, gradwatch
 
+from matrix import model
 from matrix.folders import PUBLISHED
-from matrix.history import deriving, snapshots
+from matrix.history import snapshots
 from matrix.history.history import History
 from matrix.render.changes import public_rows
 from matrix.render.data import as_json
@@ -82,7 +83,7 @@ def test_beside_the_published_history_only_a_new_result_is_judged(tmp_path):
     store = Store(tmp_path, (PUBLISHED,))
     store.add_table("observations", "same", store.table("observations", op=["max"]))
     add(store, "2.16.0", ran(7, 7, 7))
-    with mock.patch.object(deriving, "judge", wraps=deriving.judge) as judge:
+    with mock.patch.object(model, "judge", wraps=model.judge) as judge:
         History(store).complete()
     assert judge.call_count == 1
 
