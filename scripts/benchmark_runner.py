@@ -70,7 +70,7 @@ def memory(process: psutil.Process) -> int:
 
 
 def run_with_ten_times_the_cases() -> None:
-    """Each copy has another revision, from spaces after its expression, and the same answer."""
+    """Run ten copies of the suite. Spaces after its expression give each another revision."""
     originals = {
         copy.revision: (copy, case)
         for spaces in range(10)

@@ -30,6 +30,13 @@ def store(tmp_path):
     return Store(tmp_path)
 
 
+@pytest.fixture
+def users_store(tmp_path, monkeypatch):
+    """The store that commands read beside the published history, when there is no --results."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    return Store.at(None)
+
+
 @pytest.fixture(scope="session")
 def releases(tmp_path_factory):
     """The option for an index that lists the published releases, and will never list a newer one.

@@ -6,10 +6,13 @@ from datetime import UTC, datetime
 
 from product import built_in
 
+from matrix.folders import PUBLISHED
 from matrix.history.history import History
 from matrix.render.data import write_json_lines
 from matrix.store.formats import BASE
 from matrix.store.rows import Run, case_key, observation_row
+from matrix.store.store import Store
+from suites import casefile
 from suites.benchmarks.outcome import Outcome
 
 
@@ -30,11 +33,26 @@ def run_of(version, **details):
     return Run(**run | {"date": datetime.now(UTC)} | details)
 
 
-def add(store, version, outcome, name="max-ties", **details):
-    store.add_cases([built_in(name)])
-    store.add(
-        "observations", run_of(version, **details), [observation_row(built_in(name), outcome)]
-    )
+def own_case(name="mine", **keys):
+    """Return a user's case, as a case file with these keys would declare it."""
+    table = {"name": name, "expr": "x * 2", "inputs": {"x": [1.0]}} | keys
+    return casefile.cases_in(table, "")[0]
+
+
+def add(store, version, outcome, case="max-ties", **details):
+    """Store one observation of a case, or of the built-in case with a name."""
+    case = built_in(case) if isinstance(case, str) else case
+    store.add_cases([case])
+    store.add("observations", run_of(version, **details), [observation_row(case, outcome)])
+
+
+def add_published_again(store, version, ops, **columns):
+    """Store a release's published rows as a user's own, with other values in some columns."""
+    published = Store(PUBLISHED)
+    store.add_cases(list(published.cases(op=ops).values()))
+    rows = published.table("observations", version=[version], op=ops).to_pylist()
+    date = {"date": datetime.now(UTC)}
+    store.add_rows("observations", version, [row | date | columns for row in rows])
 
 
 def add_pair(store, base, version, ratio, machine="a"):

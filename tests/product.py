@@ -1,11 +1,17 @@
 """The real command, as the tests drive it."""
 
+import contextlib
+import functools
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 from suites import catalog
 
@@ -14,8 +20,9 @@ COMMAND = str(Path(sys.executable).with_name("gradwatch"))
 NEWEST = "2.16.0"  # of the published history, whatever the package index has since
 
 
-def built_in(name):
-    return next(case for case in catalog.cases() if (case.name, case.dtype) == (name, "float32"))
+@functools.cache
+def built_in(name, dtype="float32"):
+    return next(case for case in catalog.cases() if (case.name, case.dtype) == (name, dtype))
 
 
 def gradwatch(*arguments, status=0, env=None, command=COMMAND, cwd=None):
@@ -52,6 +59,14 @@ def one(rows, **wanted):
     return row
 
 
+def case(name, expr="x * 2", setup="", more=""):
+    """Return the text of one case in a case file."""
+    return (
+        f"[[case]]\nname = '{name}'\nexpr = '''{expr}'''\ninputs = {{ x = [1.0, 2.0] }}\n"
+        f"setup = '''{setup}'''\n{more}\n"
+    )
+
+
 def run_cases(folder, text, *arguments, status=0):
     """Run a case file on the CPU, and give the process and the rows of its store."""
     path, results = folder / "cases.toml", folder / "results"
@@ -69,3 +84,18 @@ def on_a_host(python, pack, *arguments):
         command = ["unshare", "-rn", *command]
     bare = {"PATH": os.defpath, "HOME": str(pack.parent), "CUDA_VISIBLE_DEVICES": ""}
     return subprocess.run(command, cwd=pack.parent, env=bare, capture_output=True, text=True)
+
+
+@contextlib.contextmanager
+def served(*options):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with psutil.Popen([COMMAND, "app", "--port", str(port), *options]) as server:
+        try:
+            while not (listening := [c for c in server.net_connections() if c.status == "LISTEN"]):
+                assert server.poll() is None
+                time.sleep(0.1)
+            assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import os
 import shutil
 import tomllib
 import uuid
@@ -23,6 +24,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from matrix.folders import PUBLISHED, atomic, busy, cache_folder
+from matrix.model import Row
 from matrix.store.store import Store, is_published
 
 _ROOT = Path(__file__).parents[2]
@@ -40,7 +42,7 @@ HISTORY_CODE = (
 )
 _MANIFEST = "manifest.json"
 _SOURCES = "sources.json"
-_KEPT = 12  # cached snapshots of one name
+_KEPT, _STEPS_KEPT = 20, 3  # cached snapshots of one name, and of one store among those
 
 
 class OutOfOrder(Exception):
@@ -124,13 +126,7 @@ def file_identity(path: Path) -> str:
 
 def recall(name: str, code: str, files: Collection[str] = ()) -> Iterator[Snapshot]:
     """Yield the snapshots that follow from none but these files, the fullest first."""
-    found = []
-    for folder in (*_cached(name), PUBLISHED / "derived" / name):
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            manifest = json.loads((folder / _MANIFEST).read_text())
-            if manifest["code"] == code and all(file in files for file in manifest["files"]):
-                found.append((folder, manifest))
-    for folder, manifest in sorted(found, key=lambda each: -len(each[1]["files"])):
+    for folder, manifest in _within(code, files, [*_cached(name), PUBLISHED / "derived" / name]):
         checksums = manifest["tables"]
         try:
             encoded = {table: (folder / f"{table}.parquet").read_bytes() for table in checksums}
@@ -139,14 +135,29 @@ def recall(name: str, code: str, files: Collection[str] = ()) -> Iterator[Snapsh
         if {table: zlib.crc32(content) for table, content in encoded.items()} == checksums:
             if PUBLISHED not in folder.parents:
                 with contextlib.suppress(OSError):
-                    folder.touch()
+                    os.utime(folder)
             yield Snapshot(name, code, frozenset(manifest["files"]), encoded=encoded)
+
+
+def _within(code: str, files: Collection[str], folders: list[Path]) -> list[tuple[Path, Row]]:
+    """Return the folders whose snapshots follow from none but these files, with their manifests."""
+    found = []
+    for folder in folders:
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            manifest = json.loads((folder / _MANIFEST).read_text())
+            if manifest["code"] == code and all(file in files for file in manifest["files"]):
+                found.append((folder, manifest))
+    return sorted(found, key=lambda each: -len(each[1]["files"]))
 
 
 def keep(snapshot: Snapshot) -> None:
     """Put a snapshot in the cache. Where that can't be written, the work is done again later."""
     with contextlib.suppress(OSError):
         _write(snapshot, _cache() / f"{snapshot.name}-{uuid.uuid4().hex}", compression_level=1)
+        # The steps that led here go first, or a busy store would push out those of the others.
+        steps = _within(snapshot.code, snapshot.files, _cached(snapshot.name))
+        for stale, _ in steps[_STEPS_KEPT:]:
+            shutil.rmtree(stale)
         for stale in _cached(snapshot.name)[_KEPT:]:
             shutil.rmtree(stale)
         for earlier_form in _cache().glob(f"*-{'[0-9a-f]' * 16}.parquet"):

@@ -1,63 +1,25 @@
 """The dashboard in a real browser."""
 
-import contextlib
 import csv
-import shutil
-import socket
 import subprocess
-import time
 from datetime import UTC, datetime, timedelta
-from urllib.parse import urlparse
 
-import psutil
 import pytest
 from made_up import add, ran
-from playwright.sync_api import expect, sync_playwright
-from product import COMMAND, NEWEST, run_cases
+from playwright.sync_api import expect
+from product import COMMAND, NEWEST, run_cases, served
 
 from matrix.nightly import nights
 from matrix.store.store import Store
 from suites.benchmarks.outcome import Outcome
 
-expect.set_options(timeout=60_000)
 HOSTILE = "<img src=x> **bold** [link](y) & :red[z]"
-
-
-@contextlib.contextmanager
-def served(*options):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with psutil.Popen([COMMAND, "app", "--port", str(port), *options]) as server:
-        try:
-            while not (listening := [c for c in server.net_connections() if c.status == "LISTEN"]):
-                assert server.poll() is None
-                time.sleep(0.1)
-            assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.kill()
 
 
 @pytest.fixture(scope="module")
 def published():
     with served() as url:
         yield url
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    page, hosts = browser.new_page(viewport={"width": 1280, "height": 800}), set()
-    page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
-    yield page
-    expect(page.get_by_test_id("stException")).to_have_count(0)
-    page.close()
-    assert hosts - {None} == {"127.0.0.1"}
 
 
 def follow(page, name):
@@ -235,5 +197,5 @@ def test_new_results_appear_while_two_runs_write_and_their_text_stays_text(
         page.reload()
         expect(row(page, "max at a tie")).to_contain_text("16 changed")
         page.get_by_role("link", name=f"{HOSTILE}: gradient NaN → 0").click()
-        expect(page.get_by_role("heading", name=HOSTILE)).to_be_visible()
+        expect(page.get_by_role("heading", name=f"{HOSTILE} (your case)")).to_be_visible()
         expect(page.locator("img[src=x]")).to_have_count(0)

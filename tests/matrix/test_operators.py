@@ -42,3 +42,26 @@ def test_every_command_knows_the_same_names(command):
     alias, own_name = (gradwatch(*command.split(), name).stdout for name in ("torch.clip", "clamp"))
     assert "clamp-bounds" in alias
     assert alias == own_name
+
+
+def missing(name):
+    return f"AttributeError: module 'torch' has no attribute '{name}'"
+
+
+def test_every_operator_with_a_case_is_known_when_it_is_mistyped():
+    for op in {case.op for case in catalog.cases()}:
+        assert operators.meant_in(missing(op)) is None
+        assert operators.meant_in(missing(op[0] * 2 + op[1:])) or op == "relu"  # rrelu is real
+
+
+def test_no_name_of_real_torch_passes_for_a_mistyping(new_python, old_python):
+    script = (
+        "import torch; homes = 'nn.functional linalg special fft Tensor nn'.split();"
+        "[print(*dir(eval('torch.' + home))) for home in homes"
+        " if hasattr(torch, home.split('.')[0])];"
+        "print(*dir(torch))"
+    )
+    for python in (new_python, old_python):
+        names = subprocess.check_output([python, "-c", script], text=True).split()
+        assert len(names) > 1000
+        assert [name for name in names if operators.meant_in(missing(name))] == []

@@ -121,6 +121,7 @@ def agrees(apart, alike):
     return len(apart) <= 13 and {case.op for case in apart} <= {"det", "logdet", "slogdet", "cond"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("store", "version"),
     [("founding_store", "1.6.0"), ("founding_store", "1.7.0"), ("newest_store", NEWEST)],

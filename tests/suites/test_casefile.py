@@ -14,6 +14,7 @@ name = "spread"
 expr = "x.std().sum()"
 inputs = { x = [[0.0, 1.0, inf]] }
 """
+TYPED = CLEAN.replace("]] }", "]], i = [0, 1], m = [true] }") + 'types = { i = "torch.long" }'
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,12 @@ def test_an_accent_is_one_name_however_it_is_stored(read):
         (CLEAN.replace("{ x", "{ torch"), "can't be called 'torch'"),
         (CLEAN + "grad = { x = [0, 0, 0] }", r"shape \[3\], but the input has \[1, 3\]"),
         (CLEAN + "wrt = ['z']", "no input 'z'"),
+        (CLEAN + "types = { x = 'int64' }", "only whole numbers"),
+        (CLEAN + "types = { y = 'int64' }", "no input 'y'"),
+        (CLEAN + "types = { x = 'int65' }", "Did you mean int64"),
+        (CLEAN.replace("0.0,", "true,"), "mixes true or false with numbers"),
+        (CLEAN.replace("0.0, 1.0, inf", "true"), "nothing to differentiate by"),
+        (CLEAN.replace("]] }", "]], m = true }") + "wrt = 'm'", "type bool has no gradient"),
         (CLEAN + "order = 3", "1 or 2"),
         (CLEAN + "upstream = " + "[" * 5000 + "]" * 5000, "nested too deeply"),
         (CLEAN + "#" * casefile.MAX_BYTES, "larger than the limit"),
@@ -80,7 +87,7 @@ def test_a_bad_file_names_its_cause(read, text, cause):
 
 
 @given(
-    st.sampled_from(["op", "setup", "upstream", "wrt", "dtypes", "grad", "order"]),
+    st.sampled_from(["op", "setup", "upstream", "wrt", "dtypes", "types", "grad", "order"]),
     st.recursive(
         st.sampled_from(["1", "nan", "'x'", "''", "true", "2026-01-01", "1" + "0" * 400]),
         lambda inner: st.one_of(
@@ -105,3 +112,14 @@ def test_any_edit_gives_cases_or_a_clear_error(read, at, cut, text):
 def test_a_case_can_be_written_out_again(read):
     (case,) = read(CLEAN + "upstream = [2]\norder = 2\nsetup = 'a = \"é\\\\\"'")
     assert read(casefile.as_text(case)) == [case]
+    (case,) = read(TYPED)
+    assert read(casefile.as_text(case)) == [case]
+
+
+def test_whole_numbers_are_floats_unless_a_type_is_given(read):
+    (case,) = read(TYPED)
+    assert [case.type_of(tensor) for tensor in case.inputs] == ["float32", "int64", "bool"]
+    assert case.wrt == ("x",)
+    (untyped,) = read(TYPED.replace("types", "# types"))
+    assert untyped.wrt == ("x", "i")
+    assert untyped.revision != case.revision

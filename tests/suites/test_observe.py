@@ -1,12 +1,5 @@
 import pytest
-from product import one, run_cases
-
-
-def case(name, expr="x * 2", setup="", more=""):
-    return (
-        f"[[case]]\nname = '{name}'\nexpr = '''{expr}'''\ninputs = {{ x = [1.0, 2.0] }}\n"
-        f"setup = '''{setup}'''\n{more}\n"
-    )
+from product import case, one, run_cases
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +17,10 @@ def unruly(tmp_path_factory, old_python):
             case("random", "x * torch.rand(2)"),
             case("after-them-all", "torch.sqrt(x)", more="grad = { x = [0.5, 0.353553] }"),
             case("expects-otherwise", more="grad = { x = [2, 3] }"),
+            case("refuses", "check(x)", "def check(x): raise RuntimeError('only supports 2-D')"),
+            case("masked", "x[m]").replace("] }", "], m = [true, false] }"),
+            case("indexed", "x[i]", more="types.i = 'long'").replace("] }", "], i = [1, 1] }"),
+            case("several", "x * 2, {'more': [x.max(0), None]}"),
             case("weighted", more="upstream = [1, -3]"),
             case("twice", "x ** 3", more="order = 2\ngrad = { x = [6, 12] }"),
         ]
@@ -40,6 +37,7 @@ def unruly(tmp_path_factory, old_python):
         ("exits", "raised", None),
         ("floods", "ran", None),
         ("lacks-operator", "unsupported", None),
+        ("refuses", "raised", None),
         ("random", "unstable", None),
         ("after-them-all", "ran", "ok"),
         ("expects-otherwise", "ran", "wrong"),
@@ -53,3 +51,16 @@ def test_each_case_has_its_own_ending(unruly, name, status, verdict):
 
 def test_upstream_weights_the_gradient(unruly):
     assert one(unruly, case="weighted")["grad"] == {"x": [2, -6]}
+
+
+def test_a_hang_is_one_that_holds_with_more_time(unruly):
+    assert one(unruly, case="hangs")["error"] == "no result after 10 s"
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "grad"),
+    [("masked", [1], [1, 0]), ("indexed", [2, 2], [0, 2]), ("several", [2, 4, 2], [2, 3])],
+)
+def test_masks_indices_and_several_tensors(unruly, name, output, grad):
+    row = one(unruly, case=name)
+    assert (row["output"], row["grad"]) == (output, {"x": grad})

@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+from made_up import add, ran
 from nightly_index import commit_of, nightly, repackaged
 from product import (
     NEWEST,
@@ -14,6 +15,8 @@ from product import (
 
 from matrix.bisect import report
 from matrix.folders import PUBLISHED
+from matrix.measure.machine import this_machine
+from suites.benchmarks.script import run_script
 
 ENDS = ["--from=1.6.0", "--to=1.7.0"]
 
@@ -191,3 +194,37 @@ def test_a_slowdown_is_narrowed_by_paired_times(index, old_python, own_cache, tm
     rows, _ = bisect(tmp_path / "results", *arguments)
     assert steps(rows) == [("slower", nightly(2), nightly(3))]
     assert draft_in(tmp_path / "results").count("microseconds") == 3  # the source, and two runs
+
+
+def test_a_patched_build_does_not_replace_the_release(users_store, releases):
+    here = this_machine().target("cpu")
+    for hardware in {here.hardware, "x86_64 avx512"}:
+        patched = {"build": "1.6.0+patched", "source": "interpreter", "hardware": hardware}
+        add(users_store, "1.6.0", ran(*[0] * 5, output=[0]), "std-constant", **patched)
+    rows = json.loads(gradwatch("bisect", "std-constant", "--json", releases).stdout)
+    assert steps(rows) == [("fixed", "1.6.0", "1.7.0")]
+
+
+def test_a_users_own_refusal_is_a_behaviour_and_typed_inputs_reach_the_reproducer(
+    founding_store, newest_store, releases, old_python, tmp_path
+):
+    setup = (
+        "def check(x):\n    assert torch.__version__ >= '1.7', 'only supports 2-D'\n    return x"
+    )
+    inputs = ["--input=x=[1, 2]", "--input=i=[1, 1]", "--type=i=long", "--input=m=[True, False]"]
+    arguments = ["--expr=check(x)[i], x[m]", f"--setup={setup}", *inputs, *ENDS, releases]
+    (row,), _ = bisect(tmp_path, *arguments)
+    assert row["sentence"].endswith("an error → gradient [1, 2]")
+    (reproducer,) = tmp_path.glob("bisect/*/reproducer.py")
+    assert "(tensor([1., 2.]),)" in run_script(old_python, str(reproducer), {}, 300).output
+
+
+def test_the_reproducer_keeps_to_the_time_limit(nan_python, old_python, index, tmp_path):
+    # Only the reproducer runs as __main__. It would end after a minute, if it were let.
+    setup = (
+        "import time; time.sleep(60 if __name__ == '__main__' and torch.__version__ < '1.7' else 0)"
+    )
+    ends = ["--from", nan_python, "--to", old_python, "--no-nightlies"]
+    arguments = ["--expr=x.std()", "--input=x=[0, 0]", f"--setup={setup}", "--timeout=1"]
+    bisect(tmp_path, *arguments, *ends, "--index", index.url)  # which lists no other build
+    assert "On torch `1.6.0` it hangs" in draft_in(tmp_path)

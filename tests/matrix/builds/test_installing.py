@@ -1,13 +1,6 @@
 from pathlib import Path
 
-from product import run_cases
-
-
-def case(name, expr="x * 2", setup="", more=""):
-    return (
-        f"[[case]]\nname = '{name}'\nexpr = '''{expr}'''\ninputs = {{ x = [1.0, 2.0] }}\n"
-        f"setup = '''{setup}'''\n{more}\n"
-    )
+from product import case, run_cases
 
 
 def test_with_installs_beside_the_build_and_leaves_its_torch(old_python, tmp_path):

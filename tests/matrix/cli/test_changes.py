@@ -1,7 +1,15 @@
 import json
 
 import pytest
-from product import changes, exported, gradwatch, one
+from made_up import add, ran
+from product import (
+    changes,
+    exported,
+    gradwatch,
+    one,
+)
+
+from suites.benchmarks.outcome import Outcome
 
 
 def test_std_of_a_constant_was_fixed_in_1_7_0(founding_store):
@@ -66,3 +74,20 @@ def test_the_well_known_changes_with_their_threads(listed, case, steps):
 def test_changes_shows_the_link_and_whether_it_was_meant():
     text = gradwatch("changes", "--op=det").stdout
     assert "not intended: https://github.com/pytorch/pytorch/issues/80761" in text
+
+
+def test_no_change_is_claimed_only_of_cases_that_ran_twice(store):
+    def said():
+        return gradwatch("changes", "--results", store.folder).stderr
+
+    add(store, "1.0.0", ran(1, 0, 0))
+    add(store, "1.1.0", Outcome("unstable"))
+    assert "Nothing could be compared" in said()
+    add(store, "1.2.0", ran(1, 0, 0))
+    assert "No changes among the measured builds, in the 1 case that ran" in said()
+
+
+def test_results_that_flip_just_past_the_tolerance_are_listed(listed):
+    rows = [row for row in listed if row["case"].endswith("attention-where-exp-overflows")]
+    flips = [(row["kind"], row["after"]) for row in rows if row["dtype"] == "float16"]
+    assert {("broke", "2.3.0"), ("fixed", "2.5.0")} <= set(flips)

@@ -1,7 +1,14 @@
 import json
 
 import pytest
-from product import gradwatch, one
+from made_up import add, own_case, ran
+from product import (
+    gradwatch,
+    one,
+    strict_json,
+)
+
+from suites.benchmarks.outcome import Outcome
 
 
 def test_diff_goes_either_way_and_needs_measured_builds(founding_store):
@@ -63,3 +70,108 @@ def test_breaks_come_first():
         )
     ]
     assert kinds[0] == "broke"
+
+
+def gate(store, status, *arguments):
+    arguments = ["1.0.0", "1.1.0", "--fail-on-findings", "--results", store.folder, *arguments]
+    done = gradwatch("diff", *arguments, status=status)
+    return done.stdout + done.stderr
+
+
+@pytest.fixture
+def same(store):
+    """A store in which one built-in case does the same on two builds."""
+    for version in ("1.0.0", "1.1.0"):
+        add(store, version, ran(1, 0, 0))
+    return store
+
+
+def test_built_in_cases_that_both_builds_lack_are_counted_and_pass(same):
+    for version in ("1.0.0", "1.1.0"):
+        add(same, version, Outcome("unsupported"), "std-constant")
+    said = gate(same, 0)
+    assert "0 of 1 compared case differ" in said
+    assert "1 that both builds refuse or lack" in said
+    assert "No case could be compared" in gate(same, 3, "--op=std")
+
+
+def test_a_gate_with_no_case_in_common_could_not_check(store):
+    add(store, "1.0.0", ran(1, 0, 0))
+    add(store, "1.1.0", ran(1, 0, 0), "max-at-tie-for-smallest")
+    assert "No case was measured on both" in gate(store, 3)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "reason"),
+    [
+        ([Outcome("raised", "forward", "ValueError: no")] * 2, "ValueError: no"),
+        ([Outcome("unstable")] * 2, "unstable, on both"),
+        ([Outcome("unsupported")] * 2, "unsupported, on both"),
+        ([ran(2), Outcome("unstable")], "it ran, then unstable"),
+        ([ran(2)], "it ran, then not run"),
+        ([], "not run, on both"),
+    ],
+)
+def test_a_case_of_the_users_that_was_not_compared_is_no_pass(same, tmp_path, outcomes, reason):
+    same.add_cases([own_case(op="max")])
+    for version, outcome in zip(("1.0.0", "1.1.0"), outcomes, strict=False):
+        add(same, version, outcome, own_case(op="max"))
+    (tmp_path / "model.py").write_text("import torch\ntorch.max(x)")
+    said = gate(same, 3, "--used-in", tmp_path / "model.py")
+    assert reason in said
+    assert "No case behaves differently" not in said
+
+
+def test_a_finding_outranks_what_could_not_be_checked(same):
+    same.add_cases([own_case()])
+    add(same, "1.1.0", ran(1, 1, 0))
+    assert "mine (float32): not run" in gate(same, 1)
+
+
+def test_a_damaged_file_never_turns_a_finding_into_a_pass(same):
+    add(same, "1.0.0", ran(1, 0, 0), "max-at-tie-for-smallest")
+    earlier = set(same.files("observations"))
+    add(same, "1.1.0", ran(7, 7, 7), "max-at-tie-for-smallest")
+    gate(same, 1)
+    (path,) = set(same.files("observations")) - earlier
+    path.write_bytes(path.read_bytes()[:-100])
+    assert f"{path} is damaged" in gate(same, 3)
+    for path in same.folder.glob("observations/1.1.0-*"):
+        path.write_bytes(b"PAR1")
+    assert "is damaged" in gate(same, 3)  # and not "hasn't been measured", with status 2
+    assert "incomplete" in gradwatch("export", "--results", same.folder, status=3).stderr
+
+
+def test_results_without_the_file_of_their_cases_are_no_pass(same):
+    earlier = set(same.files("cases"))
+    add(same, "1.0.0", ran(1), own_case())
+    add(same, "1.1.0", ran(7), own_case())
+    (path,) = set(same.files("cases")) - earlier
+    path.unlink()
+    assert "lacks the file of their cases" in gate(same, 3)
+
+
+def test_a_case_that_no_longer_runs_is_a_finding_with_its_error(same):
+    error = "AttributeError: module 'torch.jit' has no attribute 'script'"
+    add(same, "1.0.0", ran(2), own_case())
+    add(same, "1.1.0", Outcome("unsupported", "forward", error), own_case())
+    assert error in gate(same, 1)
+    assert one(strict_json(gate(same, 1, "--json").splitlines()[0]), own=True)["error"] == error
+
+
+def test_an_edited_case_is_compared_as_it_is_now(same):
+    first, edited = own_case(expr="x * 3"), own_case()
+    for version, grad in (("1.0.0", 3), ("1.1.0", 7)):
+        add(same, version, ran(grad), first)
+    for version in ("1.0.0", "1.1.0"):
+        add(same, version, ran(2), edited)
+    assert "1 of yours from before an edit" in gate(same, 0)
+    listed = gradwatch("changes", "--results", same.folder).stdout
+    assert "an earlier revision of your case" in listed
+    same.add_cases([first])  # the user has undone the edit
+    assert "gradient 3 → 7" in gate(same, 1)
+
+
+def test_a_gate_that_reads_no_file_could_not_check(project):
+    (project / "old.py").write_text("print 'hello'")
+    assert "old.py:1" in diff(project / "old.py", "--fail-on-findings", status=3).stderr

@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+from made_up import add, own_case, ran
 from product import (
     gradwatch,
     one,
@@ -21,3 +23,28 @@ def test_history_of_a_case_and_of_an_operator():
         r"layer_norm-at-constant +1\.0\.0 to 1\.1\.0 +ok", gradwatch("history", "LayerNorm").stdout
     )
     assert "Nearest: std-constant" in gradwatch("history", "std-constnt", status=2).stderr
+
+
+def test_an_ok_within_rounding_shows_both_values():
+    text = gradwatch("history", "tanh-at-10").stdout
+    assert "torch gives 0 where the true gradient is 8.245e-09" in text
+    assert "within rounding" not in gradwatch("history", "tanh-control").stdout
+
+
+def test_a_users_own_expectation_never_blames_torch(store):
+    add(store, "1.0.0", ran(2), own_case(grad={"x": [3]}))
+    text = gradwatch("history", "mine", "--results", store.folder).stdout
+    assert "The result differs from what your case file expects in 1.0.0" in text
+    assert "torch" not in text
+
+
+@pytest.mark.parametrize("name", ["std-constant", "std"])
+def test_a_users_case_is_shown_after_whatever_else_has_its_name(users_store, name):
+    before = gradwatch("history", name).stdout
+    add(users_store, "2.16.0", ran(2), own_case(name, dtypes=["float64"]))
+    after = gradwatch("history", name).stdout
+    assert after.startswith(before)
+    assert f"{name}, in float64 (your case)" in after
+    assert one(json.loads(gradwatch("history", name, "--json").stdout), own=True)["grad"] == {
+        "x": [2]
+    }

@@ -1,15 +1,13 @@
 import os
+import shutil
 
-from product import changes, exported, gradwatch, run_cases
+import pyarrow as pa
+import pyarrow.parquet as pq
+from product import ROOT, case, changes, exported, gradwatch, one, run_cases
+
+from matrix.store.store import Store
 
 NO_INDEX = {"UV_DEFAULT_INDEX": "http://127.0.0.1:9/simple"}
-
-
-def case(name, expr="x * 2", setup="", more=""):
-    return (
-        f"[[case]]\nname = '{name}'\nexpr = '''{expr}'''\ninputs = {{ x = [1.0, 2.0] }}\n"
-        f"setup = '''{setup}'''\n{more}\n"
-    )
 
 
 def test_own_cases_make_changes_and_an_edit_starts_afresh(founding_store, tmp_path):
@@ -68,3 +66,82 @@ def test_a_build_that_cannot_use_the_gpu_is_not_run_on_it(old_python, tmp_path):
 def test_an_unknown_operator_gets_the_nearest(tmp_path):
     done = gradwatch("run", "1.7.0", "--op=normalise", "--results", tmp_path, status=2)
     assert "Nearest: normalize" in done.stderr
+
+
+def test_a_slow_case_gets_more_time_and_is_no_hang(old_python, tmp_path):
+    text = case("slow", setup="import time; time.sleep(1.5)", more="grad = { x = [2, 2] }")
+    done, (row,) = run_cases(tmp_path, text, old_python, "--timeout=1")
+    assert (row["status"], row["verdict"]) == ("ran", "ok")
+    assert "Timed out at 1 s, but ended when given more time: slow" in done.stderr
+
+
+def test_a_stored_time_out_is_tried_again_with_more_time(founding_store, old_python, tmp_path):
+    results = shutil.copytree(ROOT / "tests/stores/format-1-own-cases", tmp_path / "results")
+    here = Store(founding_store).read("observations", ["hardware", "cpu"]).iloc[0]
+    for path in results.glob("observations/*"):  # as if this machine had measured them
+        rows = pq.read_table(path)
+        moved = [
+            row | {"hardware": here["hardware"], "cpu": here["cpu"]} for row in rows.to_pylist()
+        ]
+        pq.write_table(pa.Table.from_pylist(moved, rows.schema), path)
+    done, rows = run_cases(tmp_path, (results / "cases.toml").read_text(), "1.7.0", status=3)
+    assert "running 1 case\n" in done.stderr
+    assert one(rows, case="slow", version="1.7.0")["verdict"] == "ok"
+
+
+def test_again_measures_what_is_stored(old_python, tmp_path):
+    (tmp_path / "factor").write_text("2")
+    text = case("reads", "x * factor", f"factor = int(open('{tmp_path}/factor').read())")
+    run_cases(tmp_path, text, old_python)
+    (tmp_path / "factor").write_text("3")
+    assert run_cases(tmp_path, text, old_python)[1][0]["grad"] == {"x": [2, 2]}
+    assert run_cases(tmp_path, text, old_python, "--again")[1][0]["grad"] == {"x": [3, 3]}
+
+
+def test_it_ends_with_what_it_found_and_where_to_look(founding_store, tmp_path):
+    text = case("flat", "(x * 0).std()", more="grad = { x = [0, 0] }") + case("plain")
+    text += case("floats", "F.cross_entropy(x[None], x[:1])")
+    said = run_cases(tmp_path, text, "1.6.0", "1.7.0")[0].stderr
+    assert "torch 1.6.0 on cpu: 2 ran, 1 raised. 1 wrong by your file's `grad`.\n" in said
+    assert "flat (float32): gradient NaN, and your file expects 0" in said
+    assert "torch 1.7.0 on cpu: 2 ran, 1 raised. 1 changed from" in said
+    assert 'types = { labels = "int64" }' in said
+    command = said.partition("To see more:\n")[2].splitlines()[0].split()
+    assert "gradient NaN → 0" in gradwatch(*command[1:]).stdout
+
+
+def test_a_mistyped_name_is_the_users_slip_each_time(old_python, tmp_path):
+    for _ in range(2):
+        done, (row,) = run_cases(tmp_path, case("typo", "x.clmap(0, 1)"), old_python, status=3)
+        assert row["status"] == "raised"
+        assert "Did you mean clamp?" in done.stderr
+    assert (
+        "no attribute 'clmap'"
+        in gradwatch("history", "typo", "--results", tmp_path / "results").stdout
+    )
+
+
+def test_a_package_that_cannot_be_imported_is_not_a_lack_of_torchs(founding_store, tmp_path):
+    package = tmp_path / "package"
+    package.mkdir()
+    (package / "pyproject.toml").write_text('[project]\nname = "mine"\nversion = "1"\n')
+    (package / "mine.py").write_text(
+        "import torch\nif torch.__version__ >= '1.7':\n    torch.jit.gone"
+    )
+    text = case("mine", setup="import mine")
+    done, (row,) = run_cases(tmp_path, text, "1.7.0", "--with", package, status=3)
+    assert (row["status"], row["stage"]) == ("raised", "import")
+    assert "no attribute 'gone'" in done.stderr
+    run_cases(tmp_path, text, "1.6.0", "1.7.0", "--with", package)  # now it is a finding
+    gate = ["1.6.0", "1.7.0", "--fail-on-findings", "--results", tmp_path / "results"]
+    assert "no attribute 'gone'" in gradwatch("diff", *gate, status=1).stdout
+
+
+def test_a_gradient_that_is_garbage_on_every_run_is_wrong(new_python, tmp_path):
+    expr = "checkpoint(lambda u: F.rrelu(-u, 0.25, 0.25, training=True), x, use_reentrant=False)"
+    setup = "from torch.utils.checkpoint import checkpoint"
+    text = case("rrelu", expr, setup, "grad = { x = [-0.25, -0.25] }")
+    (row,) = run_cases(tmp_path, text, new_python)[1]
+    assert (row["status"], row["verdict"], row["runs"]) == ("unstable", "wrong", 3)
+    gradwatch("import", tmp_path / "results", "--results", tmp_path / "imported")
+    assert exported(tmp_path / "imported")[0]["verdict"] == "wrong"

@@ -2,11 +2,17 @@
 
 from math import nan
 
-from made_up import add, ran, rows_of, steps
-from product import changes, gradwatch, one
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up import add, own_case, ran, rows_of, steps
+from product import built_in, changes, gradwatch, one
 
-from matrix.history.changes import findings
+from matrix.history.changes import findings, kind_of
 from matrix.history.history import History
+from matrix.history.suite import expectations
+from matrix.model import Kind, Result
+from suites.benchmarks.judge import ACCURACY, combined
 from suites.benchmarks.outcome import Outcome
 
 
@@ -97,3 +103,67 @@ def test_a_disagreement_of_devices_is_a_finding_where_it_begins(store):
         "In 1.1.0, from the CPU to CUDA (a GPU)"
         in gradwatch("changes", "--results", store.folder).stdout
     )
+
+
+def kind_between(case, first, second):
+    expected = expectations([case])[case.revision]
+    before, after = (Result.of(outcome, expected) for outcome in (first, second))
+    return before.verdict, after.verdict, kind_of(case, expected, before, after)
+
+
+@pytest.mark.parametrize("is_stated", [True, False])
+@pytest.mark.parametrize(
+    ("dtype", "old", "new"), [("bfloat16", 0.03, -0.027), ("float32", 1e-5, -9e-6)]
+)
+def test_a_small_gradient_that_turns_round_is_a_change(dtype, old, new, is_stated):
+    case = own_case(dtypes=[dtype], grad={"x": [old]} if is_stated else {})
+    assert kind_between(case, ran(old), ran(new))[2] == (Kind.BROKE if is_stated else Kind.CHANGED)
+    assert kind_between(case, ran(old), ran(old * (1 + ACCURACY[dtype] / 2)))[2] is None
+
+
+@given(
+    st.sampled_from(["float16", "bfloat16", "float32", "float64"]),
+    st.integers(-4, 4),
+    st.floats(-1, 1),
+    st.floats(1, 2),
+    st.booleans(),
+)
+def test_a_verdict_never_crosses_between_ok_and_wrong_without_a_change(
+    dtype, exponent, inside, outside, is_own
+):
+    case = own_case(dtypes=[dtype], grad={"x": [10.0**exponent]})
+    if not is_own:
+        case = built_in("tanh-control", dtype)
+    expected = expectations([case])[case.revision]
+    output = [due.value for due in expected.output or ()]
+
+    def off_by(margin, share):
+        grad = [due.value + share * getattr(due, margin) for due in expected.grad]
+        return ran(*grad, output=output)
+
+    near, far = off_by("tolerance", inside * 0.999), off_by("doubt", outside * 1.001)
+    assert kind_between(case, near, far) == ("ok", "wrong", Kind.BROKE)
+    assert kind_between(case, far, near) == ("wrong", "ok", Kind.FIXED)
+
+
+def test_garbage_on_every_run_is_wrong_and_one_right_run_clears_it(store):
+    case = built_in("max-ties")
+    expected = expectations([case])[case.revision]
+    garbage = combined(ran(7, 7, 7), ran(nan, 0, 9), expected, case.dtype)
+    add(store, "1.0.0", ran(1, 0, 0))
+    add(store, "1.1.0", garbage)
+    add(store, "1.2.0", ran(5, 5, 5))
+    add(store, "1.3.0", combined(garbage, ran(0.5, 0.5, 0), expected, case.dtype))
+    assert [row["verdict"] for row in rows_of(store)] == ["off-rule", "wrong", "wrong", None]
+    assert steps(store) == [("1.0.0", "1.1.0", "broke")]
+
+
+def test_a_finding_is_told_once_at_its_narrowest_unless_the_hardware_differs_in_it(store):
+    for version, grad in (("1.0.0", (1, 1, 0)), ("1.1.0", (1, 0, 0)), ("1.2.0", (1, 0, 0))):
+        add(store, version, ran(*grad), hardware="narrow")
+    for hardware, grad in (("alike", (1, 0, 0)), ("unlike", (0, 1, 0))):
+        add(store, "1.0.0", ran(1, 1, 0), hardware=hardware)
+        add(store, "1.2.0", ran(*grad), hardware=hardware)
+    told = History(store).findings[["hardware", "after", "also_on"]]
+    assert told.to_numpy().tolist() == [["narrow", "1.1.0", "alike"], ["unlike", "1.2.0", ""]]
+    assert [row["repeats"] for row in changes(store.folder)] == [True, False, False]

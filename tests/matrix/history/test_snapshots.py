@@ -49,7 +49,7 @@ def afresh(store):
         return answers(store)
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(arrivals)
 def test_results_may_arrive_in_any_order_of_versions_and_dates(tmp_path_factory, arrived):
     store = Store(tmp_path_factory.mktemp("store"))

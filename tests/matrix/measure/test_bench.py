@@ -7,6 +7,7 @@ import psutil
 import pytest
 from product import (
     COMMAND,
+    case,
     exported,
     gradwatch,
     one,
@@ -75,13 +76,6 @@ def test_a_build_too_old_for_the_gpu_is_unsupported(old_python, tmp_path):
     )
 
 
-def case(name, expr="x * 2", setup="", more=""):
-    return (
-        f"[[case]]\nname = '{name}'\nexpr = '''{expr}'''\ninputs = {{ x = [1.0, 2.0] }}\n"
-        f"setup = '''{setup}'''\n{more}\n"
-    )
-
-
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_leaves_no_process(old_python, tmp_path, ending):
     started = tmp_path / "started"
@@ -98,3 +92,26 @@ def test_an_interrupted_run_leaves_no_process(old_python, tmp_path, ending):
     assert children
     alive = psutil.wait_procs(children, timeout=5)[1]
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def started_on(python, text, folder):
+    (folder / "cases.toml").write_text(text)
+    (folder / "tmp").mkdir()
+    arguments = ["run", python, "--cases", folder / "cases.toml", "--results", folder / "results"]
+    env = {**os.environ, "TMPDIR": str(folder / "tmp")}
+    return psutil.Popen([COMMAND, *arguments, "--device=cpu"], env=env, stderr=subprocess.DEVNULL)
+
+
+def test_a_killed_run_keeps_what_it_had_and_leaves_nothing_else(old_python, tmp_path):
+    text = case("first") + case("second") + case("hangs", setup="while True: pass")
+    with started_on(old_python, text, tmp_path) as process:
+        while len(Store(tmp_path / "results").read("observations")) < 2:
+            assert process.poll() is None
+            time.sleep(0.1)
+        children = process.children(recursive=True)
+        process.kill()
+    assert len(children) > 3
+    alive = psutil.wait_procs(children, timeout=10)[1]
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+    assert list((tmp_path / "tmp").iterdir()) == []
+    assert [row["case"] for row in exported(tmp_path / "results")] == ["first", "second"]

@@ -1,11 +1,4 @@
-from product import gradwatch, run_cases
-
-
-def case(name, expr="x * 2", setup="", more=""):
-    return (
-        f"[[case]]\nname = '{name}'\nexpr = '''{expr}'''\ninputs = {{ x = [1.0, 2.0] }}\n"
-        f"setup = '''{setup}'''\n{more}\n"
-    )
+from product import case, gradwatch, run_cases
 
 
 def test_a_name_stays_text_in_csv_and_in_the_terminal(founding_store, tmp_path):

@@ -1,5 +1,8 @@
+import shutil
+
+import pandas as pd
 import pyarrow.parquet as pq
-from made_up import add, ran, rows_of, steps
+from made_up import add, own_case, ran, rows_of, steps
 from product import ROOT, changes, exported, gradwatch, one
 
 from matrix.store import formats
@@ -11,13 +14,18 @@ def test_rows_that_leave_out_amd_join_its_series_and_not_intels(store):
     add(store, "1.1.0", ran(1, 1, 0), hardware="avx2", cpu="AMD EPYC")
     add(store, "1.2.0", ran(1, 0, 0), hardware="avx2 AMD", cpu="AMD Ryzen")
     add(store, "1.2.0", ran(1, 0, 0), hardware="a GPU", cpu="AMD Ryzen", device="cuda")
+    for path in store.files("observations"):
+        format_1 = formats.FORMATS[1]["observations"]
+        pq.write_table(pq.read_table(path).select(format_1.names).cast(format_1), path)
     assert steps(store) == [("1.1.0", "1.2.0", "fixed")]
     assert [row["hardware"] for row in rows_of(store)] == ["avx2", "avx2 AMD", "avx2 AMD", "a GPU"]
     assert store.distinct("observations", "version", hardware=["avx2 AMD"]) == {"1.1.0", "1.2.0"}
 
 
 def test_a_newer_schema_asks_for_an_upgrade(tmp_path):
-    rows = formats.TABLES["cases"].empty_table().replace_schema_metadata({formats.VERSION_KEY: "2"})
+    rows = (
+        formats.TABLES["cases"].empty_table().replace_schema_metadata({formats.VERSION_KEY: "99"})
+    )
     Store(tmp_path).add_table("cases", "newer", rows)
     assert "Upgrade gradwatch" in gradwatch("changes", "--results", tmp_path, status=2).stderr
 
@@ -43,3 +51,28 @@ def test_a_file_is_read_by_its_version_and_not_by_its_exact_columns(store):
 def test_format_1_is_as_it_was_released():
     for path in (ROOT / "tests/stores/format-1").rglob("*.parquet"):
         assert pq.read_schema(path).equals(formats.FORMATS[1][path.parent.name])
+
+
+def test_format_1_is_read_by_todays_rules_for_errors_and_time_outs():
+    results = ROOT / "tests/stores/format-1-own-cases"
+    stored = pq.read_table(results / "observations").to_pylist()
+    assert one(stored, case="refuses", version="1.7.0")["status"] == "unsupported"
+    rows = exported(results)
+    assert len(rows) == len(stored)
+    found = {
+        row["case"]: (row["status"], row["verdict"]) for row in rows if row["version"] == "1.7.0"
+    }
+    assert found == {
+        "slow": ("timed-out", None),  # it was given only a second
+        "typo": ("raised", None),
+        "refuses": ("raised", None),
+        "random": ("unstable", None),  # format 1 has only one of its runs
+    }
+    assert [row["case"] for row in changes(results)] == ["refuses"]
+
+
+def test_both_formats_in_one_folder_open_here_and_in_pandas(tmp_path):
+    store = Store(shutil.copytree(ROOT / "tests/stores/format-1", tmp_path / "store"))
+    before = len(rows_of(store))
+    add(store, "1.6.5", ran(2), own_case(inputs={"x": [1], "m": True}))
+    assert len(rows_of(store)) == len(pd.read_parquet(store.folder / "observations")) == before + 1

@@ -33,8 +33,8 @@ def test_a_damaged_file_is_named_each_time_and_measured_again(founding_store, tm
     (path,) = results.glob("observations/1.6.0-*")
     damage(path)
     for _ in range(2):
-        done = gradwatch("export", "--op=max", "--results", results)
-        assert done.stderr.count(f"{path.name} is damaged") == 1
+        done = gradwatch("export", "--op=max", "--results", results, status=3)
+        assert done.stderr.count(f"{path.name} is damaged or") == 1
         assert '"version": "1.7.0"' in done.stdout
     gradwatch("run", "1.6.0", "--op=max", "--no-timing", "--device=cpu", "--results", results)
     assert one(changes(results), case="max-ties", dtype="float32")["before"] == "1.6.0"
