@@ -32,17 +32,16 @@ def resolve(name: str, known: Collection[str]) -> list[str]:
     """Return those of the known operators that a typed name stands for, if any.
 
     `clamp`, `torch.clip`, `Tensor.clamp_` and `Clamp` are one operator, and so are `layer_norm`,
-    `nn.LayerNorm` and `layernorm`.
+    `nn.LayerNorm` and `layernorm`. A user's case may be filed under any of those names.
     """
     name = name.strip()
-    if name in known:
-        return [name]
-    last = name.rpartition(".")[2].removesuffix("()")
-    if last in known:
-        return [last]
-    by_spelling = {_spelling(op): op for op in known}
-    spellings = map(_spelling, operators_of(last))
-    return [by_spelling[spelling] for spelling in spellings if spelling in by_spelling]
+    meant = _spellings(name.removeprefix("torch.").removesuffix("()"))
+    return sorted(op for op in known if op == name or _spellings(op) <= meant)
+
+
+def is_torchs(op: str) -> bool:
+    """Say whether a case's operator is one of torch's, and not a function of the user's."""
+    return set(operators_of(op)) <= {*_table()["methods"], *_table()["functions"]}
 
 
 def resolve_all(names: Iterable[str], known: Collection[str], what: str = "case") -> list[str]:
@@ -87,8 +86,10 @@ def _mistypings(name: str) -> set[str]:
     return found
 
 
-def _spelling(op: str) -> str:
-    return op.lower().replace("_", "")
+@functools.lru_cache(maxsize=4096)
+def _spellings(name: str) -> frozenset[str]:
+    """Return the operators behind a name, without what people spell in several ways."""
+    return frozenset(op.lower().replace("_", "") for op in operators_of(name))
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """The page that answers the question: I am upgrading from A to B. What changes?"""
 
+from functools import partial
+
 import pandas as pd
 import streamlit as st
 from packaging.version import Version
@@ -50,7 +52,7 @@ def show(history: History) -> None:
         markup.show(markup.notice(UNCHECKED_OWN, *reasons))
     name = f"torch-{first}-to-{second}"
     with st.container(horizontal=True):
-        markdown = lambda: diff_as_markdown(found, first, second)  # noqa: E731
+        markdown = partial(diff_as_markdown, found, first, second, bool(history.gaps))
         st.download_button("Download Markdown", markdown, f"{name}.md", on_click="ignore")
         st.download_button(
             "Download CSV", lambda: diff_as_csv(found), f"{name}.csv", on_click="ignore"

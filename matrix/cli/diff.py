@@ -7,6 +7,7 @@ import pandas as pd
 import typer
 from packaging.version import Version
 
+from matrix import operators
 from matrix.builds import specs
 from matrix.cli import options
 from matrix.errors import BadInput, Unavailable
@@ -26,7 +27,9 @@ from matrix.render.changes import (
 from matrix.render.terminal import say
 from matrix.render.text import printable
 from matrix.store.store import Store
-from matrix.upgrade import Usage, usage_in
+from matrix.upgrade import Usage, Use, usage_in
+
+Uses = dict[str, list[Use]]  # by operator
 
 _STATIC = (
     "This isn't proof that the upgrade is safe. It covers eager mode, at the suite's points, and "
@@ -74,9 +77,10 @@ def diff(
     found = history.diff(*builds, ops)
     if found.is_empty or (usage and not usage.files):
         _refuse(history, found, usage, f"{first} {second}", fail_on_findings)
+    uses = _uses_of(history, usage, ops) if usage else {}
     if usage:
-        found = history.diff(*builds, [name for name in ops or usage.uses if name in usage.uses])
-    _show(found, usage, ops, each, as_json)
+        found = history.diff(*builds, list(uses))
+    _show(found, usage, uses, ops, each, as_json)
 
     if fail_on_findings and not found.differing.empty:
         options.warn_of_gaps(history)
@@ -96,6 +100,20 @@ def diff(
         raise _couldnt_check(reasons)
 
 
+def _uses_of(history: History, usage: Usage, asked: list[str] | None) -> Uses:
+    """Return the history's operators that the code may use, each with the places where it does."""
+    known = asked or history.operators
+    uses: Uses = {}
+    for name, places in usage.uses.items():
+        for op in operators.resolve(name, known):
+            uses.setdefault(op, []).extend(places)
+    # Reading can't tell where a user's own function is called, so its cases always count.
+    for op in set(history.cases.loc[history.cases["own"], "op"]).intersection(known):
+        if not operators.is_torchs(op):
+            uses.setdefault(op, [])
+    return uses
+
+
 def _couldnt_check(reasons: list[str]) -> Unavailable:
     return Unavailable("\n  ".join(["The builds couldn't be fully compared:", *reasons]))
 
@@ -113,15 +131,15 @@ def _refuse(history: History, found: Diff, usage: Usage | None, builds: str, is_
 
 
 def _show(
-    found: Diff, usage: Usage | None, ops: list[str] | None, each: bool, as_json: bool
+    found: Diff, usage: Usage | None, uses: Uses, ops: list[str] | None, each: bool, as_json: bool
 ) -> None:
     for warning in found.coverage.warnings:
         say(warning)
     if as_json:
-        _print_rows(found, usage)
+        _print_rows(found, uses if usage else None)
     else:
         speed = pd.concat([found.speed_changes, found.speed_nearby])
-        places = {name: list(map(str, uses)) for name, uses in usage.uses.items()} if usage else {}
+        places = {name: list(map(str, of_op)) for name, of_op in uses.items()}
         if text := changes_text(found.changes, speed, each, bool(ops or usage), places):
             print(printable(text), end="\n\n", flush=True)
     say(" ".join([tally(found), *speed_notes(found)]))
@@ -153,10 +171,10 @@ def _measured(history: History, spec: str) -> Version | BuildId:
         raise BadInput(f"torch {spec} hasn't been measured. {hint}") from error
 
 
-def _print_rows(found: Diff, usage: Usage | None) -> None:
+def _print_rows(found: Diff, uses: Uses | None) -> None:
     rows = public_rows(found.changes, found.speed_changes)
-    if usage:
-        rows = [row | {"used_in": [use.as_row() for use in usage.uses[row["op"]]]} for row in rows]
+    if uses is not None:
+        rows = [row | {"used_in": [use.as_row() for use in uses[row["op"]]]} for row in rows]
     print(data.as_json(rows))
 
 
@@ -164,6 +182,7 @@ def _coverage(usage: Usage, found: Diff, asked: list[str] | None) -> str:
     used = sorted(op for op in usage.uses if asked is None or op in asked)
     in_doubt = {case.op for case, _ in found.coverage.unchecked_own}
     in_doubt.update(found.changes["op"].unique())
+    in_doubt = {name for op in in_doubt for name in operators.operators_of(op)}
     unchanged = [op for op in used if op in found.coverage.checked and op not in in_doubt]
     lacking = [op for op in used if op not in found.coverage.checked]
     files, ops = wording.count(usage.files, "file"), wording.count(len(used), "operator")

@@ -71,12 +71,14 @@ class Comparer:
             self.differences = self.differences[~is_stale].reset_index(drop=True)
 
     def between_neighbours(self) -> pd.DataFrame:
-        """Return the changes along every series, each with the name of its `series`."""
+        """Return the changes along each series in turn, with the name of that `series`."""
         every = self.record.series
         changes = self.along([series.builds for series in every])
         names = pd.array([series.name for series in every], "str")
         changes = changes.assign(series=names.take(changes["track"].to_numpy()))
-        return self.with_repeats_marked(changes)
+        return self.with_repeats_marked(
+            changes.sort_values("track", kind="stable", ignore_index=True)
+        )
 
     def along(self, tracks: Iterable[Sequence[MeasuredBuild]]) -> pd.DataFrame:
         """Return the changes between neighbours in runs of builds. `track` says in which run."""

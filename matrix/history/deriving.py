@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from matrix.history.snapshots import OutOfOrder
 from matrix.history.suite import built_in_cases, expectations
 from matrix.model import BUILD, TARGET, Result, Row, Status, TrackedCase, Verdict
 from matrix.store.rows import OUTCOME, case_from, interpreted, outcomes_in
-from matrix.store.store import Store, is_published, newest
+from matrix.store.store import Store, newest
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation, elements, values_differ
 from suites.benchmarks.outcome import Outcome
@@ -51,8 +51,7 @@ _ORDINARY = 1e3  # an input is ordinary if it is 0, or within this factor of 1
 
 
 def empty_record() -> Record:
-    tables = (_frame([], columns) for columns in (_CASES, _BUILDS, _RESULTS))
-    cases, builds, results = tables
+    cases, builds, results = (_frame([], columns) for columns in (_CASES, _BUILDS, _RESULTS))
     return Record(cases, builds, results, np.zeros((0, 0), np.int32))
 
 
@@ -70,16 +69,13 @@ class Extension:
         self._eras = [Version(era).release for era in eras]
         self._keys = pd.Index(base.results["key"])
         self._unjudged: list[tuple[int, Outcome, Version]] = []  # with the case's id
-        self._builds: list[Row] = [dict(row) for row in base.builds.to_dict("records")]  # type: ignore[arg-type]
+        self._builds = cast(list[Row], base.builds.to_dict("records"))
         self._build_ids = {_build_key(row): at for at, row in enumerate(self._builds)}
         self._observed: dict[int, list[pd.DataFrame]] = defaultdict(list)  # by the build's id
 
         columns = ["revision", "date", "previous", *TARGET, *BUILD, *OUTCOME]
         for published in (True, False):
-            paths = {
-                path for path in files.files("observations") if is_published(path) == published
-            }
-            for batch in files.only(paths).batches("observations", columns):
+            for batch in files.of_origin(published).batches("observations", columns):
                 self._add(batch, published)
         grid = self._grid()
         observed = (grid != NOT_RUN).any(axis=0)

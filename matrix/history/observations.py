@@ -12,7 +12,7 @@ from matrix.history.record import NOT_RUN, Ids, Mask, Record
 from matrix.model import BUILD, TARGET, MeasuredBuild
 from matrix.store.formats import FORMATS
 from matrix.store.rows import Run
-from matrix.store.store import Store, is_published
+from matrix.store.store import Store
 
 _FIRST = ["case", "op", "expr", "version", "device", "dtype", "status", "verdict", "output", "grad"]
 SCHEMA = pa.schema(
@@ -89,11 +89,8 @@ def _stored(
     ).assign(published=[build.published for build in builds], build_at=range(len(builds)))
     parts, origins = [], []
     for published in sorted({build.published for build in builds}):
-        paths = {path for path in store.files("observations") if is_published(path) == published}
         wanted = {"version": set(places["version"]), "revision": revisions.tolist()}
-        parts.append(
-            store.only(paths - store.damaged).current("observations", _FROM_THE_STORE, **wanted)
-        )
+        parts.append(store.of_origin(published).current("observations", _FROM_THE_STORE, **wanted))
         origins.append(np.full(len(parts[-1]), published))
     stored = pa.concat_tables(parts)
     rows = stored.select(["revision", *TARGET, *BUILD]).to_pandas()

@@ -152,21 +152,21 @@ class Record:
 
 def measured_builds(table: pd.DataFrame) -> list[MeasuredBuild]:
     """Return a record's builds, oldest first. Nothing of a user's can rename a published one."""
-    rows = table.sort_values("date", kind="stable").to_dict("index")
+    rows = table.reset_index(names="id").sort_values("date", kind="stable").to_dict("records")
     rivals = defaultdict(list)
     first_measured: dict[BuildId, int] = {}
-    for row in rows.values():
+    for row in rows:
         rivals[Target.of(row), row["version"]].append(row)
         first_measured.setdefault(BuildId.of(row), len(first_measured))
     builds = []
-    for at, row in zip(map(int, map(str, rows)), rows.values(), strict=True):
+    for row in rows:
         others = rivals[Target.of(row), row["version"]]
         if row["published"]:
             others = [other for other in others if other["published"]]
         identity = BuildId.of(row)
         builds.append(
             MeasuredBuild(
-                id=at,
+                id=row["id"],
                 identity=identity,
                 target=Target.of(row),
                 published=row["published"],

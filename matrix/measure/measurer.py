@@ -111,16 +111,12 @@ class Stored:
 
     def untimed(self, cases: Sequence[Case]) -> list[Case]:
         """Return the cases that this machine hasn't timed, unless they are known not to run."""
-        if not cases:
-            return []
-        machine = [self.lab.machine.digest]
-        rows = self.lab.own_store.read(
-            "timings", ["revision", *BUILD], machine=machine, **self._here
-        )
+        running = [c for c in cases if self.statuses.get(c.revision) not in _NOT_WORTH_TIMING]
+        if self.again or not running:
+            return running
+        wanted = {"machine": [self.lab.machine.digest], **self._here}
+        rows = self.lab.own_store.read("timings", ["revision", *BUILD], **wanted)
         done = set(rows.loc[is_build(rows, specs.asked_for(self.build)), "revision"])
-        if self.again:
-            done = set()
-        running = (c for c in cases if self.statuses.get(c.revision) not in _NOT_WORTH_TIMING)
         return [case for case in running if case.revision not in done]
 
     def outcomes(self, revisions: Collection[str]) -> dict[str, Outcome]:

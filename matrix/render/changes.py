@@ -175,9 +175,11 @@ def diff_as_csv(found: Diff) -> str:
     return file.getvalue()
 
 
-def diff_as_markdown(found: Diff, first: str, second: str) -> str:
+def diff_as_markdown(found: Diff, first: str, second: str, has_gaps: bool) -> str:
     parts = [f"# What changes from torch {code(first)} to {code(second)}", tally(found)]
     parts += map(code, found.coverage.warnings)
+    if has_gaps:
+        parts.append("This may be incomplete, since part of the store couldn't be read.")
     if found.coverage.unchecked_own:
         parts += [UNCHECKED_OWN, fenced("\n".join(unchecked_own(found)))]
     if not found.changes.empty:

@@ -100,6 +100,11 @@ class Store:
         }
         return replace(self, listed=listed)
 
+    def of_origin(self, published: bool) -> "Store":
+        """Return a view of the published files, or of the others, without those found damaged."""
+        paths = {path for table in formats.TABLES for path in self.files(table)} - self.damaged
+        return self.only({path for path in paths if is_published(path) == published})
+
     def files(self, table: str) -> Sequence[Path]:
         if self.listed is not None:
             return self.listed[table]

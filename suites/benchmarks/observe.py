@@ -63,7 +63,9 @@ def _compiled(source: str) -> CodeType:
 
 
 def _status(case: Case, stage: str, error: BaseException, message: str) -> str:
-    missing_package = isinstance(error, ImportError) and not str(error.name).startswith("torch")
+    # A package that is there, and fails as it is imported, may do so only on this build.
+    not_found = ModuleNotFoundError if stage == IMPORTING else ImportError
+    missing_package = isinstance(error, not_found) and not str(error.name).startswith("torch")
     is_ours = isinstance(error, (CaseFault, NameError, MemoryError))
     is_machine = _EXHAUSTED.search(message) or getattr(error, "errno", None) in _FULL
     if missing_package or is_ours or is_machine:

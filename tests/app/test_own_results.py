@@ -1,6 +1,7 @@
 """A user's results add to every page and listing, and alter nothing that they said before."""
 
 import json
+import re
 
 from made_up import add, add_pair, add_published_again, ran
 from playwright.sync_api import expect
@@ -31,6 +32,7 @@ def text_of(page, url):
         "all => all.flatMap(part => [...part.querySelectorAll('h1, h2, h3, p, tr, .gw-notice')])"
         ".map(each => each.textContent)"
     )
+    parts = [re.sub(r"Also seen on [^.]+\.", "", part) for part in parts]
     return [part for part in parts if not any(total in part for total in TOTALS)]
 
 

@@ -65,3 +65,13 @@ def test_no_name_of_real_torch_passes_for_a_mistyping(new_python, old_python):
         names = subprocess.check_output([python, "-c", script], text=True).split()
         assert len(names) > 1000
         assert [name for name in names if operators.meant_in(missing(name))] == []
+
+
+def test_a_users_case_under_an_alias_hides_no_built_in_one():
+    for name in ("clip", "clamp"):
+        assert operators.resolve(name, {"clamp", "clip", "clamp_min"}) == ["clamp", "clip"]
+
+
+def test_each_built_in_operator_means_only_itself():
+    ops = {case.op for case in catalog.cases()}
+    assert [op for op in ops if operators.resolve(op, ops) != [op]] == []

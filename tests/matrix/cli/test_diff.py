@@ -175,3 +175,16 @@ def test_an_edited_case_is_compared_as_it_is_now(same):
 def test_a_gate_that_reads_no_file_could_not_check(project):
     (project / "old.py").write_text("print 'hello'")
     assert "old.py:1" in diff(project / "old.py", "--fail-on-findings", status=3).stderr
+
+
+@pytest.mark.parametrize(("expr", "places"), [("x.clip(0, 1)", 1), ("torch.my_own(x)", 0)])
+def test_used_in_keeps_a_users_case_under_an_alias_or_a_name_of_their_own(
+    same, tmp_path, expr, places
+):
+    for version, grad in (("1.0.0", 1), ("1.1.0", 0)):
+        add(same, version, ran(grad), own_case(expr=expr))
+        add(same, version, ran(grad), own_case("unused", expr="x.std()"))
+    (tmp_path / "model.py").write_text("x.clamp(0, 1)")
+    said = gate(same, 1, "--used-in", tmp_path / "model.py", "--json")
+    (row,) = strict_json(said.splitlines()[0])
+    assert (row["case"], len(row["used_in"])) == ("mine", places)
