@@ -93,10 +93,16 @@ def speed(rows: pd.DataFrame, each: bool = False) -> Html:
             markup.link(row["sentence"], "speed", op=row["op"], **{"pass": row["pass"]}),
             row["case" if each else "cases"],
         ]
-        for row in records(rows if each else leading(rows))
+        for row in records(marked_as_own(rows if each else leading(rows), "sentence"))
     ]
     pythons = markup.remark(wording.pythons(rows.iloc[0]))
     return tag("div", markup.table(["Kind", "Change", "Cases"], lines), pythons)
+
+
+def marked_as_own(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Add to a column of texts, in the rows of the user's cases, that they are the user's."""
+    marked_texts = rows[column] + f" ({wording.whose(own=True)})"
+    return rows.assign(**{column: marked_texts.where(rows["own"], rows[column])})
 
 
 def state(result: Result | None) -> Html:

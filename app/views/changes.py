@@ -13,6 +13,7 @@ from app.views import nights
 from matrix.history import wording
 from matrix.history.changes import STEP, period, urgency
 from matrix.history.history import History
+from matrix.history.speed import TIMED_BY
 from matrix.model import (
     Kind,
     MeasuredBuild,
@@ -42,12 +43,18 @@ def show(history: History) -> None:
     )
     series = choose_series(history.series(), only_if_several=True)
     found = history.findings[history.findings["series"] == series.name]
+    changes = history.changes()
+    if count := (changes["repeats"] & (changes["series"] == series.name)).sum():
+        left_out = f"{count:,} of the changes"
+        markup.show(
+            markup.notice(f"{left_out} here also show in another series, and are told only there.")
+        )
     if is_listing:
         _listing(history, found, series)
         return
     markup.show(
         tag("h2", "Findings by release"),
-        _by_release(found, series),
+        _by_release(history, found, series),
         *_all_news(history, found, series),
         *_stories(history),
     )
@@ -80,13 +87,13 @@ def _intro(history: History) -> list[Html]:
     ]
 
 
-def _by_release(found: pd.DataFrame, series: Series) -> Html:
+def _by_release(history: History, found: pd.DataFrame, series: Series) -> Html:
     """Count the findings by release and kind. That a case newly runs, or doesn't, is left out."""
     counted = found[found["kind"].isin(list(_TINTS))].groupby(["period", "kind"]).size()
     counts = counted.unstack(fill_value=0).reindex(columns=list(_TINTS), fill_value=0)
     counts = counts.loc[sorted(counts.index, key=Version)]
     if counts.empty:
-        return tag("p", "No case differs between two measured builds.")
+        return tag("p", _nothing_new(history, series, [*series.builds]))
     most = max(counts.to_numpy().max(), 1)
 
     def cell(kind: str, release: str, count: int) -> str:
@@ -177,7 +184,7 @@ def _listing(history: History, found: pd.DataFrame, series: Series) -> None:
     parts: list[str] = []
     for _, rows in reversed(list(found.groupby(STEP, sort=False))):
         parts += _step(rows, series, each, op != _ALL_OPERATORS)
-    for _, rows in reversed(list(speed.groupby([*STEP, "machine"], sort=False))):
+    for _, rows in reversed(list(speed.groupby([*STEP, *TIMED_BY], sort=False))):
         parts += [tag("h3", f"Speed. {wording.step(rows.iloc[0])}"), tables.speed(rows, each)]
     builds = [b for b in series.builds if release in (_ALL_RELEASES, period(b.label))]
     ops = None if op == _ALL_OPERATORS else [op]
@@ -190,7 +197,7 @@ def _nothing_new(
     """Say why some builds of a series show no finding, which needn't be that nothing changed."""
     changes = history.changes(ops)
     if changes["after_id"][changes["repeats"]].isin([build.id for build in builds]).any():
-        return "What changed here was also seen on other hardware, and is told there."
+        return "What changed here also shows in another series, and is told there."
     if compared := history.count_compared(ops, series, builds):
         cases = wording.count(compared, "case")
         return f"Of the {cases} that ran here and in a build before, none behaves differently."

@@ -13,6 +13,7 @@ from matrix.history import wording
 from matrix.history.changes import findings
 from matrix.history.diff import Diff
 from matrix.history.history import History
+from matrix.history.speed import TIMED_BY
 from matrix.model import (
     Change,
     Kind,
@@ -85,6 +86,6 @@ def _speed(found: Diff, each: bool) -> list[Html]:
         *(tag("p", note.replace("`", "")) for note in speed_notes(found)),
     ]
     both = pd.concat([found.speed_changes, found.speed_nearby])
-    for _, rows in both.groupby(["before", "after", "device", "machine"]):
+    for _, rows in both.groupby(["before", "after", "device", *TIMED_BY]):
         parts += [tag("h3", wording.step(rows.iloc[0])), tables.speed(rows, each)]
     return parts

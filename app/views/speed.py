@@ -8,15 +8,19 @@ from app.choice import choose
 from app.markup import Html, tag
 from matrix.history import wording
 from matrix.history.history import History
+from matrix.history.speed import TIMED_BY
 from matrix.history.speed_chains import levels
 from matrix.model import (
+    TARGET,
     Row,
+    Target,
     version_of,
 )
 from matrix.render.data import records
 from suites.workloads import SIZES
 
 _PASSES = ["forward_backward", "forward"]
+_YOURS = ", your runs"
 _ROWS = 40  # the newest, in one table
 _CHART = (
     "Each build was timed in turns with an older one. A bar is that step's 95% interval, and "
@@ -37,15 +41,16 @@ def show(history: History) -> None:
     with right:
         timed_pass = choose("Pass", "pass", _PASSES)
     ratios, times = (
-        rows[(rows["op"] == op) & (rows["pass"] == timed_pass)]
+        tables.marked_as_own(rows[(rows["op"] == op) & (rows["pass"] == timed_pass)], "case")
         for rows in (history.ratios, history.timings)
     )
     if ratios.empty:
         markup.show(
             tag("p", "Paired times: ", markup.badge("not run"), " gradwatch time measures them.")
         )
-    for (device, hardware, _), rows in ratios.groupby(["device", "hardware", "machine"]):
-        markup.show(tag("h2", f"{op} on {device} ({hardware})"), markup.remark(_CHART))
+    for (yours, *_), rows in ratios.groupby([*TIMED_BY, *TARGET]):
+        heading = f"{op} on {Target.of(rows.iloc[0])}{_YOURS if yours else ''}"
+        markup.show(tag("h2", heading), markup.remark(_CHART))
         _charts(levels(rows))
         markup.show(_steps(rows))
     markup.show(*absolute_times(times), *_newest(history.speed_changes))
@@ -53,7 +58,7 @@ def show(history: History) -> None:
 
 def absolute_times(times: pd.DataFrame) -> list[Html]:
     parts = []
-    for (device, _), rows in times.groupby(["device", "machine"]):
+    for (device, yours, _), rows in times.groupby(["device", *TIMED_BY]):
         listed = [
             {
                 "row": f"{row['label']}, Python {row['python']}",
@@ -64,7 +69,8 @@ def absolute_times(times: pd.DataFrame) -> list[Html]:
         ]
         model = rows["gpu" if device == "cuda" else "cpu"].iloc[0]
         caution = markup.remark("Medians, taken at different moments, so they confirm nothing.")
-        parts.append(markup.folded(f"Absolute times on {device} ({model})", caution, _grid(listed)))
+        summary = f"Absolute times on {device} ({model}){_YOURS if yours else ''}"
+        parts.append(markup.folded(summary, caution, _grid(listed)))
     return parts
 
 
@@ -124,7 +130,7 @@ def _grid(listed: list[dict[str, str]]) -> Html:
 def _newest(changes: pd.DataFrame) -> list[Html]:
     """Return each machine's latest confirmed changes, of all operators."""
     parts = []
-    for _, of_machine in changes.groupby(["device", "machine"]):
+    for _, of_machine in changes.groupby(["device", *TIMED_BY]):
         pair = of_machine[["before", "after"]]
         rows = of_machine[(pair == pair.iloc[-1]).all(axis=1)]
         heading = f"The latest confirmed changes, of all operators. {wording.step(rows.iloc[0])}"

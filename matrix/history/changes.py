@@ -97,7 +97,7 @@ class Comparer:
     def with_repeats_marked(self, changes: pd.DataFrame) -> pd.DataFrame:
         """Mark as `repeats` each change that another track shows as narrowly, or more so.
 
-        The changes that it repeats name its hardware in `also_on`. A published change repeats
+        The change that it repeats names its hardware in `also_on`. A published change repeats
         nothing. A repeat that says the very same, down to the hardware, is dropped.
         """
         changes = changes.assign(also_on=pd.Series("", changes.index, "str"))
@@ -105,10 +105,21 @@ class Comparer:
         if told_by.empty:
             return changes
         changes.loc[told_by["row"], "repeats"] = True
-        elsewhere = told_by[told_by["hardware"] != told_by["hardware_other"]]
-        for hardware, rows in elsewhere.groupby("hardware"):
+        # A repeat that spans several changes saw only their sum, and so vouches for none of them.
+        single = told_by.drop_duplicates(["row", "track_other"], keep=False)
+        elsewhere = single[single["hardware"] != single["hardware_other"]]
+        where = elsewhere["hardware"].where(
+            (elsewhere["start"] == elsewhere["start_other"])
+            & (elsewhere["end"] == elsewhere["end_other"]),
+            elsewhere["hardware"]
+            + ", between "
+            + elsewhere["before"]
+            + " and "
+            + elsewhere["after"],
+        )
+        for place, rows in elsewhere.groupby(where):
             seen = changes["also_on"][rows["row_other"].unique()]
-            changes.loc[seen.index, "also_on"] = (seen + f"; {hardware}").str.removeprefix("; ")
+            changes.loc[seen.index, "also_on"] = (seen + f"; {place}").str.removeprefix("; ")
         is_twin = changes["repeats"] & changes.duplicated(["revision", *STEP], keep=False)
         return changes[~is_twin].reset_index(drop=True)
 
@@ -119,7 +130,7 @@ class Comparer:
         record, ranks = self.record, version_ranks(self.record)
         is_published = record.builds["published"].to_numpy()
         before, after = changes["before_id"].to_numpy(), changes["after_id"].to_numpy()
-        rows = changes[["case_id", *TARGET, "track"]].assign(
+        rows = changes[["case_id", *STEP, "track"]].assign(
             row=changes.index,
             start=ranks[before],
             end=ranks[after],
@@ -136,9 +147,11 @@ class Comparer:
         steps = both.sort_values("end_other").groupby(["row", "track_other"])
         first = steps["was_other"].transform("first").reindex(both.index).to_numpy()
         last = steps["became_other"].transform("last").reindex(both.index).to_numpy()
-        departs = self.differ(first, both["was"].to_numpy())
-        departs |= self.differ(last, both["became"].to_numpy())
-        return both[~departs]
+        is_alike = np.ones(len(both), bool)
+        is_error = record.has_status(Status.RAISED, Status.UNSUPPORTED)
+        for theirs, ours in ((first, both["was"].to_numpy()), (last, both["became"].to_numpy())):
+            is_alike &= ~self.differ(theirs, ours) | (is_error[theirs] & is_error[ours])
+        return both[is_alike]
 
     def disagreeing(self, cpu: MeasuredBuild, cuda: MeasuredBuild) -> Mask:
         """Say in which cases two targets disagree. What one of them lacks is no disagreement."""

@@ -20,7 +20,7 @@ from matrix.history.changes import (
     version_ranks,
 )
 from matrix.history.diff import Diff, compare
-from matrix.history.record import NOT_RUN, Ids, Mask, Record, measured_builds
+from matrix.history.record import NOT_RUN, Ids, Mask, Record
 from matrix.history.search import Hits, search
 from matrix.history.snapshots import Derived, Snapshot
 from matrix.history.speed_chains import speed_between
@@ -87,10 +87,10 @@ class History:
     def operators(self) -> list[str]:
         return sorted(self._behaviour["cases"]["op"].unique())
 
-    @cached_property
+    @property
     def builds(self) -> list[MeasuredBuild]:
         """Return each build on each target, oldest first."""
-        return measured_builds(self._behaviour["builds"])
+        return self._record.measured
 
     @cached_property
     def versions(self) -> list[Version]:

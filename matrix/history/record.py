@@ -143,14 +143,14 @@ class Record:
     @cached_property
     def measured(self) -> list[MeasuredBuild]:
         """Return the builds, oldest first."""
-        return measured_builds(self.builds)
+        return _measured_builds(self.builds)
 
     @cached_property
     def series(self) -> list[Series]:
         return series_of(self.measured)
 
 
-def measured_builds(table: pd.DataFrame) -> list[MeasuredBuild]:
+def _measured_builds(table: pd.DataFrame) -> list[MeasuredBuild]:
     """Return a record's builds, oldest first. Nothing of a user's can rename a published one."""
     rows = table.reset_index(names="id").sort_values("date", kind="stable").to_dict("records")
     rivals = defaultdict(list)

@@ -56,6 +56,8 @@ def search(record: Record, cases: pd.DataFrame, query: str) -> Hits:
     text = (cases["name"] + " " + cases["title"]).str.lower()
     matched = sum((text.str.contains(word, regex=False) for word in rest), np.zeros(len(cases)))
     is_hit = is_of_op if ops or nodes else (matched == len(rest)) & bool(rest or symptoms)
+    for word in [word.lower() for word in words if word.lower() not in spoken][:10]:
+        is_hit = is_hit | (cases["own"] & text.str.contains(word, regex=False))
     for node in nodes[:10]:
         stem = re.escape(node.rstrip("0123456789"))
         has_node = results["nodes"].str.contains(rf"(?:^| ){stem}\d*(?: |$)", case=False)

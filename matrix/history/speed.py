@@ -38,9 +38,13 @@ PUBLIC = [
     *("kind", "rounds", "seconds_before", "seconds_after", "python_before", "python_after"),
     "sentence",
 ]
-_SAME_RATIO = [*SAME_TIMING, "before", "after"]
+# Who took a time. `yours` is false for the published ones, whose machine a user's may pass for.
+TIMED_BY = ["yours", "machine"]
+# Times are compared, and ratios multiplied, only where these columns agree.
+SAME_CHAIN = [*SAME_TIMING, "yours"]
+_SAME_RATIO = [*SAME_CHAIN, "before", "after"]
 _IDENTITY = (*BUILD, "previous")
-_COLUMNS = [*PUBLIC, "subject", *(prefix + name for prefix in ("base_", "") for name in _IDENTITY)]
+_COLUMNS = [*PUBLIC, "subject", "own", "yours", *(f"base_{name}" for name in _IDENTITY), *_IDENTITY]
 _SIDES = [
     ("before", "after"),
     *((f"{name}_before", f"{name}_after") for name in ("seconds", "python")),
@@ -91,12 +95,17 @@ def is_settled(first: Rounds, second: Rounds) -> bool:
 def with_new_timings(base: Snapshot | None, files: Store, cases: pd.DataFrame) -> Derived:
     """Extend the table of median times. A build's `label` tells it apart on its own machine."""
     columns = ["revision", "pass", "seconds", "machine", "python", "cpu", "gpu", *TARGET, *BUILD]
-    new = files.read("timings", columns).dropna(subset="seconds")
-    named = new.merge(cases[["revision", "name", "op"]].rename(columns={"name": "case"}))
-    times = newest(
-        pd.concat([base["timings"], named]) if base else named, SAME_MEASUREMENT["timings"]
+    parts = (
+        files.of_origin(not yours).read("timings", columns).assign(yours=yours)
+        for yours in (False, True)
     )
-    builds = times[["machine", "device", *BUILD]].drop_duplicates()
+    new = pd.concat(parts).dropna(subset="seconds")
+    named = new.merge(cases[["revision", "name", "op", "own"]].rename(columns={"name": "case"}))
+    times = newest(
+        pd.concat([base["timings"], named]) if base else named,
+        [*SAME_MEASUREMENT["timings"], "yours"],
+    )
+    builds = times[[*TIMED_BY, "device", *BUILD]].drop_duplicates()
     rivals: dict[tuple[str, ...], list[BuildId]] = {}
     rows = builds.to_dict("records")
     for row in rows:
@@ -115,7 +124,7 @@ def by_build(times: pd.DataFrame) -> pd.DataFrame:
 
 
 def _timed_where(row: Any) -> tuple[str, ...]:
-    return row["machine"], row["device"], row["version"]
+    return row["yours"], row["machine"], row["device"], row["version"]
 
 
 def with_new_ratios(base: Snapshot | None, files: Store, cases: Sequence[Case]) -> Derived:
@@ -123,11 +132,13 @@ def with_new_ratios(base: Snapshot | None, files: Store, cases: Sequence[Case]) 
     by_revision = {case.revision: case for case in cases}
 
     def rows() -> Iterator[Row]:
-        for batch in files.batches(
-            "comparisons", TABLES["comparisons"].names, revision=by_revision
-        ):
-            for start in range(0, batch.num_rows, 1000):
-                yield from batch.slice(start, 1000).to_pylist()
+        for yours in (False, True):
+            view, columns = files.of_origin(not yours), TABLES["comparisons"].names
+            for batch in view.batches("comparisons", columns, revision=by_revision):
+                for start in range(0, batch.num_rows, 1000):
+                    yield from (
+                        row | {"yours": yours} for row in batch.slice(start, 1000).to_pylist()
+                    )
 
     found = ratios(rows(), by_revision)
     if base and not base["ratios"].empty:
@@ -155,7 +166,7 @@ def turned(found: pd.DataFrame) -> pd.DataFrame:
 
 def described(found: pd.DataFrame) -> pd.DataFrame:
     """Fill in the kind and the sentence, which follow from the numbers."""
-    found = found.astype({"significant": bool, "ratio": float})
+    found = found.astype({"significant": bool, "own": bool, "yours": bool, "ratio": float})
     kinds = pd.Series(np.where(found["ratio"] > 1, "slower", "faster"), found.index, "str")
     names = ("subject", "pass", "ratio", "low", "high")
     columns = zip(*(found[name].tolist() for name in names), strict=True)
@@ -183,7 +194,7 @@ def confirmed(found: pd.DataFrame) -> pd.DataFrame:
     claims = found[found["significant"] & (found["before"] != found["after"])]
     starts, ends = map(places(claims), (claims["base_build"], claims["build"]))
     is_narrowest = np.ones(len(claims), bool)
-    for rows in claims.groupby([*SAME_TIMING, "kind"]).indices.values():
+    for rows in claims.groupby([*SAME_CHAIN, "kind"]).indices.values():
         start, end = starts[rows][:, None], ends[rows][:, None]
         holds_another = (start <= start.T) & (end >= end.T) & (end - start > end.T - start.T)
         is_narrowest[rows] = ~holds_another.any(axis=1)
@@ -209,12 +220,14 @@ def _ratio(row: Row, case: Case) -> Row:
     first, second = map(BuildId.of, sides)
     found = estimate(row["base_samples"], row["samples"])
     measured: dict[str, Any] = {
+        "yours": True,
         **{name: row[name] for name in ("date", *_COLUMNS) if name in row},
         **vars(found),
         "before": first.label([second]),
         "after": second.label([first]),
         "case": case.name,
         "op": case.op,
+        "own": case.own,
         "subject": wording.subject(case),
         "significant": found.significant,
     }

@@ -13,14 +13,22 @@ import numpy as np
 import pandas as pd
 from packaging.version import Version
 
-from matrix.history.speed import SMALLEST_CHANGE, described, oldest_first, places, turned
+from matrix.history.speed import (
+    SAME_CHAIN,
+    SMALLEST_CHANGE,
+    TIMED_BY,
+    described,
+    oldest_first,
+    places,
+    turned,
+)
 from matrix.model import BuildId
-from matrix.store.store import SAME_TIMING, is_build, newest
+from matrix.store.store import is_build, newest
 
 _OF_FIRST = ["before", "seconds_before", "python_before", "base_version", "base_build"]
 
 _TIMES = ("seconds", "low", "high")
-_NEEDED = [*SAME_TIMING, "case", "before", "after", "ratio", "low", "high", "kind", "sentence"]
+_NEEDED = [*SAME_CHAIN, "case", "before", "after", "ratio", "low", "high", "kind", "sentence"]
 _NEEDED += ["seconds_before"]
 _COLUMNS = ["case", "pass", "device", "machine", "build", *_TIMES, "kind", "step"]
 
@@ -35,15 +43,17 @@ def speed_between(
     if not (isinstance(first, Version) and isinstance(second, Version)):
         return _direct(ratios, first, second), ratios[:0]
     exact, nearby = [ratios[:0]], [ratios[:0]]
-    for _, rows in _official(ratios).groupby("machine"):
-        timed = sorted(map(Version, {*rows["version"].unique(), *rows["base_version"].unique()}))
+    ratios = _official(ratios)
+    for (yours, machine), pairs in ratios[[*TIMED_BY, "version", "base_version"]].groupby(TIMED_BY):
+        timed = sorted(map(Version, {*pairs["version"].unique(), *pairs["base_version"].unique()}))
         start, end = _timed_patch(first, timed), _timed_patch(second, timed)
         has_nightly = start.is_prerelease or end.is_prerelease
         inside = [v for v in timed if min(start, end) <= v <= max(start, end)]
         names = [str(version) for version in inside if has_nightly or not version.is_prerelease]
-        rows = rows[rows["version"].isin(names) & rows["base_version"].isin(names)]
+        is_inside = ratios["version"].isin(names) & ratios["base_version"].isin(names)
+        rows = ratios[is_inside & (ratios["yours"] == yours) & (ratios["machine"] == machine)]
         found = pd.concat([_chained(rows, start, end), _direct(rows, start, end)])
-        found = found.drop_duplicates(SAME_TIMING, keep="last")  # a direct pair beats a chain
+        found = found.drop_duplicates(SAME_CHAIN, keep="last")  # a direct pair beats a chain
         if (start, end) == (first, second):
             exact.append(found)
         else:
@@ -95,9 +105,9 @@ def _chains(ratios: pd.DataFrame) -> pd.DataFrame:
     steps = oldest_first(ratios[ratios["before"] != ratios["after"]])
     place = places(steps)
     steps = steps.assign(end=place(steps["build"]), start=place(steps["base_build"]))
-    steps = steps.sort_values([*SAME_TIMING, "end", "start"])
-    steps = steps.drop_duplicates([*SAME_TIMING, "end"], keep="last")
-    joins = steps["start"] == steps.groupby(SAME_TIMING)["end"].shift()
+    steps = steps.sort_values([*SAME_CHAIN, "end", "start"])
+    steps = steps.drop_duplicates([*SAME_CHAIN, "end"], keep="last")
+    joins = steps["start"] == steps.groupby(SAME_CHAIN)["end"].shift()
     return steps.assign(chain=(~joins).cumsum()).drop(columns=["start", "end"])
 
 
@@ -110,7 +120,7 @@ def _direct(
     )
     found = pd.concat([forth, turned(back)]).sort_index()
     found = found[(found["before"] != found["after"]) & (first != second)]
-    return newest(found, SAME_TIMING)
+    return newest(found, SAME_CHAIN)
 
 
 def _chained(ratios: pd.DataFrame, first: Version, second: Version) -> pd.DataFrame:
@@ -132,7 +142,7 @@ def levels(ratios: pd.DataFrame) -> pd.DataFrame:
     """
     found = []
     steps = _chains(ratios)[_NEEDED].to_dict("records")
-    for _, rows in itertools.groupby(steps, operator.itemgetter(*SAME_TIMING)):
+    for _, rows in itertools.groupby(steps, operator.itemgetter(*SAME_CHAIN)):
         points: dict[str, dict[Any, Any]] = {}
         factors: dict[str, list[float]] = {}
         for row in rows:

@@ -64,7 +64,7 @@ class Tally:
         if result.verdict == Verdict.WRONG:
             self.wrong += 1
         others = [Result.of(interpreted(case, other), expected) for other in task.neighbours]
-        others = [other for other in others if other.is_steady]
+        others = [other for other in others if other.tells]
         if others and result.is_steady:
             self.changed = self.changed or 0
             if any(kind_of(case, expected, other, result) for other in others):

@@ -88,13 +88,14 @@ def changes_text(
     for _, rows in listed.groupby(STEP, sort=False):
         lines = _behaviour_lines(as_changes(rows), each or in_full, unlisted)
         blocks.append("\n".join([wording.step(rows.iloc[0]), *lines]))
-    pairs = speed_changes.groupby([*STEP, "machine"], sort=False)
+    pairs = speed_changes.groupby([*STEP, *speed.TIMED_BY], sort=False)
     is_long = pairs.ngroups > _FEW and not each  # speed would bury the changes of behaviour
     for _, rows in pairs:
         shown = records(rows if (each or in_full) and not is_long else speed.leading(rows))
         lines = [f"Speed. {wording.step(shown[0])}.{wording.pythons(shown[0])}"]
         for row in shown[:_FEW] if is_long else shown:
-            lines.append(_line(row["kind"], row["sentence"], row["case"], row.get("cases", "")))
+            details = row["case"], wording.whose(row["own"]), row.get("cases", "")
+            lines.append(_line(row["kind"], row["sentence"], *details))
             lines += _place_lines(unlisted.pop(row["op"], ()))
         if is_long and len(shown) > _FEW:
             lines.append(f"{_INDENT}and {len(shown) - _FEW} smaller ones, which --each lists")
@@ -186,7 +187,7 @@ def diff_as_markdown(found: Diff, first: str, second: str, has_gaps: bool) -> st
         rows = map(_markdown_cells, as_changes(findings(found.changes)))
         parts.append(table(["Kind", "Change", "Case", "Cases", "Upstream"], rows))
     for changes in (found.speed_changes, found.speed_nearby):
-        for _, pair in changes.groupby(["before", "after", "device", "machine"]):
+        for _, pair in changes.groupby(["before", "after", "device", *speed.TIMED_BY]):
             lines = [[row["kind"], code(row["sentence"])] for row in records(speed.leading(pair))]
             parts += [f"## Speed. {code(wording.step(pair.iloc[0]))}", table(["Kind", ""], lines)]
     return "\n\n".join([*parts, *speed_notes(found)]) + "\n"
@@ -204,7 +205,7 @@ def tally(found: Diff) -> str:
     coverage, differing = found.coverage, found.differing
     count = len(differing.drop_duplicates(["revision", "device"]))
     compared = wording.count(found.compared, "compared case")
-    in_findings = wording.count(len(findings(differing)), "finding")
+    in_findings = wording.count(len(differing.drop_duplicates(["op", "own", "device"])), "finding")
     parts = [f"{count:,} of {compared} {'differs' if count == 1 else 'differ'}, in {in_findings}."]
     if not found.compared:
         parts = ["No case could be compared."]

@@ -74,7 +74,7 @@ def _against_the_users_grad(runs: list[tuple[Verdict, list[MeasuredBuild]]]) -> 
         + extent(builds)
         for verdict, builds in runs
     ]
-    doubt = "That `grad` is yours, and hasn't been checked, so the fault may lie on either side."
+    doubt = "That expectation is yours, and is unchecked, so the fault may lie on either side."
     return f"The result {', and '.join(parts)}. {doubt}"
 
 
@@ -107,10 +107,10 @@ def since(fault: LastingFault) -> str:
     first = fault.builds[0]
     if fault.before is None:
         return f"{first.label} or earlier"
-    if fault.is_new_there:
-        return f"{first.label}, where it first ran"
     if not first.follows(fault.before):
         return f"between {fault.before.label} and {first.label}"
+    if fault.is_new_there:
+        return f"{first.label}, where it first ran"
     return first.label
 
 

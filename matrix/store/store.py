@@ -23,7 +23,7 @@ from suites.revision import form_of
 
 # Only `gradwatch publish` writes files whose names start with this.
 PUBLISHED_STEM = "packed"
-# Times are compared only where these columns agree.
+# These columns say what was timed, and where.
 SAME_TIMING = ["revision", "pass", "device", "machine"]
 # By table: rows that agree in these columns measure the same thing.
 SAME_MEASUREMENT = {

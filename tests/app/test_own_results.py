@@ -1,7 +1,6 @@
 """A user's results add to every page and listing, and alter nothing that they said before."""
 
 import json
-import re
 
 from made_up import add, add_pair, add_published_again, ran
 from playwright.sync_api import expect
@@ -28,11 +27,11 @@ def text_of(page, url):
     page.wait_for_selector("h1")
     page.wait_for_selector('[data-test-script-state="notRunning"]')
     expect(page.get_by_test_id("stSkeleton")).to_have_count(0)
+    page.get_by_text("Also seen on").evaluate_all("all => all.forEach(each => each.remove())")
     parts = page.get_by_test_id("stHtml").evaluate_all(
         "all => all.flatMap(part => [...part.querySelectorAll('h1, h2, h3, p, tr, .gw-notice')])"
         ".map(each => each.textContent)"
     )
-    parts = [re.sub(r"Also seen on [^.]+\.", "", part) for part in parts]
     return [part for part in parts if not any(total in part for total in TOTALS)]
 
 
@@ -61,7 +60,9 @@ def measure_as_a_user(store, folder):
     here = {"hardware": "x86_64 avx512", "source": "interpreter"}
     add(store, "2.9.1", ran(7, 7, 7), "clamp-bounds", build="2.9.1+patched", **here)
     add(store, "2.15.0a0", ran(7, 7, 7), "clamp-bounds", build="2.15.0a0+git1234567", **here)
-    add_pair(store, "2.9.0", "2.14.0", 3)
+    (machine,) = store.distinct("comparisons", "machine")  # as if it were the published one
+    add_pair(store, "2.9.0", "2.14.0", 3, machine)
+    add_pair(store, "1.6.0", "1.7.1", 3, machine)
 
 
 def test_before_and_after(page, users_store, founding_store, newest_store, releases, tmp_path):

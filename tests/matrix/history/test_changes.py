@@ -165,5 +165,8 @@ def test_a_finding_is_told_once_at_its_narrowest_unless_the_hardware_differs_in_
         add(store, "1.0.0", ran(1, 1, 0), hardware=hardware)
         add(store, "1.2.0", ran(*grad), hardware=hardware)
     told = History(store).findings[["hardware", "after", "also_on"]]
-    assert told.to_numpy().tolist() == [["narrow", "1.1.0", "alike"], ["unlike", "1.2.0", ""]]
+    assert told.to_numpy().tolist() == [
+        ["narrow", "1.1.0", "alike, between 1.0.0 and 1.2.0"],
+        ["unlike", "1.2.0", ""],
+    ]
     assert [row["repeats"] for row in changes(store.folder)] == [True, False, False]

@@ -55,3 +55,11 @@ def test_the_interval_is_students_on_the_rounds():
 def test_no_claim_rests_on_few_processes():
     assert not estimate([[1.0]] * 4, [[2.0]] * 4).significant
     assert estimate([[1.0]] * 5, [[2.0]] * 5).significant
+
+
+def test_a_users_times_never_replace_published_ones(users_store):
+    published = History(users_store).ratios
+    add_pair(users_store, "1.6.0", "1.7.1", 3, machine=published["machine"][0])
+    ratios = History(users_store).ratios
+    assert ratios[~ratios["yours"]]["ratio"].tolist() == published["ratio"].tolist()
+    assert ratios[ratios["yours"]]["ratio"].tolist() == [pytest.approx(3)]
