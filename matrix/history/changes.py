@@ -60,15 +60,23 @@ class Comparer:
         self.record = record
         if differences is None:
             differences = pd.DataFrame(columns=list(_DIFFERENCES)).astype(_DIFFERENCES)
-        # One row for each pair of results that was looked at. Without a kind, they don't differ.
-        self.differences = differences
+        self._remember(differences)
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        """Return a row for each pair of results that was looked at. If alike, they have no kind."""
+        return self._known[0]
+
+    def _remember(self, differences: pd.DataFrame) -> None:
+        # One assignment, since the dashboard's visitors share a comparer between their threads.
+        self._known = differences, pd.Index(differences["key"])
 
     def forget(self, results: Sequence[int]) -> None:
         """Drop what is remembered of some results, whose verdicts have changed."""
         if results:
             keys = self.differences["key"].to_numpy()
             is_stale = np.isin(keys >> 32, results) | np.isin(keys & 0xFFFFFFFF, results)
-            self.differences = self.differences[~is_stale].reset_index(drop=True)
+            self._remember(self.differences[~is_stale].reset_index(drop=True))
 
     def between_neighbours(self) -> pd.DataFrame:
         """Return the changes along each series in turn, with the name of that `series`."""
@@ -91,7 +99,8 @@ class Comparer:
     def differ(self, first: Cells, second: Cells) -> Mask:
         """Say which results differ by more than rounding from those beside them."""
         found: Mask = first != second
-        found[found] = self._described(first[found], second[found])["kind"].notna().to_numpy()
+        known, rows = self._looked_up(first[found], second[found])
+        found[found] = known["kind"].notna().to_numpy()[rows]
         return found
 
     def with_repeats_marked(self, changes: pd.DataFrame) -> pd.DataFrame:
@@ -212,20 +221,21 @@ class Comparer:
         for side in ("before", "after"):
             ids = pairs[f"{side}_id"].to_numpy(), pairs["case_id"].to_numpy()
             pairs[f"{side}_result"] = record.cells_at(*ids)
-        described = self._described(*pairs[["before_result", "after_result"]].to_numpy().T)
+        known, rows = self._looked_up(*pairs[["before_result", "after_result"]].to_numpy().T)
+        described = known.take(rows).reset_index(drop=True)
         changes = pairs.join(described.drop(columns="key")).dropna(subset="kind", ignore_index=True)
 
-        def looked_up(table: pd.DataFrame, ids: str) -> pd.DataFrame:
+        def beside(table: pd.DataFrame, ids: str) -> pd.DataFrame:
             return table.take(changes[ids].to_numpy()).reset_index(drop=True)
 
         of_case = ["name", "op", "dtype", "expr", "revision", "founding", "own", "superseded"]
-        cases = looked_up(record.cases[of_case], "case_id").rename(columns={"name": "case"})
+        cases = beside(record.cases[of_case], "case_id").rename(columns={"name": "case"})
         places = {build.id: (build.label, at) for at, build in enumerate(record.measured)}
         labels = pd.DataFrame(places.values(), list(places), ["label", "place"])
         builds = record.builds.join(labels.astype({"label": "str"}))
-        first, second = looked_up(builds, "before_id"), looked_up(builds, "after_id")
+        first, second = beside(builds, "before_id"), beside(builds, "after_id")
         results = record.results[["status", "verdict", "error"]]
-        was, became = looked_up(results, "before_result"), looked_up(results, "after_result")
+        was, became = beside(results, "before_result"), beside(results, "after_result")
         changes = changes.join([cases, second[TARGET]]).assign(
             before=first["label"],
             after=second["label"],
@@ -244,11 +254,13 @@ class Comparer:
         changes = changes.assign(lead=grouped.ngroup()).sort_values(order, kind="stable")
         return changes[[*PUBLIC, *_IDS, "track"]].reset_index(drop=True)
 
-    def _described(self, before: NDArray[Any], after: NDArray[Any]) -> pd.DataFrame:
-        """Return the row of `differences` for each result and the one beside it."""
+    def _looked_up(
+        self, before: NDArray[Any], after: NDArray[Any]
+    ) -> tuple[pd.DataFrame, NDArray[Any]]:
+        """Return `differences`, and its row for each result and the one beside it."""
         keys = before.astype(np.int64) << 32 | after
-        known = self.differences  # another visitor's thread may replace it meanwhile
-        new = np.unique(keys[pd.Index(known["key"]).get_indexer(pd.Index(keys)) < 0])
+        known, index = self._known
+        new = np.unique(keys[index.get_indexer(pd.Index(keys)) < 0])
         if len(new):
             firsts, seconds = (new >> 32).tolist(), (new & 0xFFFFFFFF).tolist()
             results = self.record.decoded([*firsts, *seconds])
@@ -259,8 +271,10 @@ class Comparer:
                 for key, case, first, second in zip(new, cases, firsts, seconds, strict=True)
             ]
             found = pd.DataFrame(rows, columns=list(_DIFFERENCES)).astype(_DIFFERENCES)
-            known = self.differences = pd.concat([known, found], ignore_index=True)
-        return known.take(pd.Index(known["key"]).get_indexer(pd.Index(keys))).reset_index(drop=True)
+            known = pd.concat([known, found], ignore_index=True)
+            index = pd.Index(known["key"])
+            self._remember(known)
+        return known, index.get_indexer(pd.Index(keys))
 
 
 def findings(changes: pd.DataFrame) -> pd.DataFrame:

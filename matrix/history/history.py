@@ -321,7 +321,10 @@ def _behaviour(base: Snapshot | None, files: Store) -> Derived:
     comparer.forget(extension.rejudged)
     tables = extension.record.tables()
     tables["changes"] = comparer.between_neighbours()
-    tables["disagreements"] = comparer.new_disagreements()
+    if base and not device_pairs(extension.record.measured):
+        tables["disagreements"] = base["disagreements"]  # which are none
+    else:
+        tables["disagreements"] = comparer.new_disagreements()
     tables["differences"] = comparer.differences
     return Derived(tables, is_whole=not extension.has_orphans)
 
