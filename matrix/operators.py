@@ -41,7 +41,7 @@ def resolve(name: str, known: Collection[str]) -> list[str]:
 
 def is_torchs(op: str) -> bool:
     """Say whether a case's operator is one of torch's, and not a function of the user's."""
-    return set(operators_of(op)) <= {*_table()["methods"], *_table()["functions"]}
+    return set(operators_of(op)) <= _torchs_operators()
 
 
 def resolve_all(names: Iterable[str], known: Collection[str], what: str = "case") -> list[str]:
@@ -69,7 +69,7 @@ def meant_in(error: str) -> str | None:
     that we know of, and be one of ours with a letter dropped, doubled or swapped with the next.
     """
     missing = _MISSING_NAME.match(error)
-    known = {*_table()["methods"], *_table()["functions"]}
+    known = _torchs_operators()
     if not missing or missing[1] in {*known, *_table()["not_operators"], *_table()["same_as"]}:
         return None
     return next((name for name in sorted(known) if missing[1] in _mistypings(name)), None)
@@ -98,6 +98,11 @@ def _table() -> dict[str, Any]:
     return listed | {
         key: set(listed[key].split()) for key in ("methods", "functions", "not_operators")
     }
+
+
+@functools.cache
+def _torchs_operators() -> frozenset[str]:
+    return frozenset({*_table()["methods"], *_table()["functions"]})
 
 
 def operators_of(name: str) -> list[str]:

@@ -92,7 +92,7 @@ def usage_in(paths: Sequence[Path]) -> Usage:
 
 
 def _module_uses(file: Path) -> list[tuple[str, Use]]:
-    found = operators_in(_parsed(_content(file, MAX_BYTES)))
+    found = operators_in(parsed(_content(file, MAX_BYTES)))
     return [(op, Use(str(file), None, line, written)) for op, line, written in found]
 
 
@@ -132,9 +132,9 @@ def _parsed_cell(source: str) -> ast.Module:
     if magic and magic[1] not in _RUN_PYTHON:
         return ast.Module([], [])
     with contextlib.suppress(SyntaxError):
-        return _parsed(source)
+        return parsed(source)
     source = _MAGIC_BEFORE_PYTHON.sub("", source)
-    return _parsed(
+    return parsed(
         _OTHER_MAGIC.sub(lambda line: f"{line[1]}pass" + "\n" * line[0].count("\n"), source)
     )
 
@@ -149,7 +149,8 @@ def _content(file: Path, limit: int) -> bytes:
     return file.read_bytes()
 
 
-def _parsed(source: str | bytes) -> ast.Module:
+def parsed(source: str | bytes) -> ast.Module:
+    """Return the syntax tree of a user's code, and print no warning about it."""
     with warnings.catch_warnings(action="ignore"):  # its invalid escapes are no business of ours
         return ast.parse(source)
 

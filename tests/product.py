@@ -13,11 +13,14 @@ from pathlib import Path
 
 import psutil
 
+from matrix.store.rows import outcomes_in
+from matrix.store.store import Store
 from suites import catalog
 
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("gradwatch"))
 NEWEST = "2.16.0"  # of the published history, whatever the package index has since
+SMALL = ["--op=std_mean", "--no-timing", "--device=cpu"]  # the options for a short run
 
 
 @functools.cache
@@ -48,6 +51,12 @@ def strict_json(text):
 def exported(results, *arguments):
     lines = gradwatch("export", "--results", results, *arguments).stdout.splitlines()
     return [strict_json(line) for line in lines]
+
+
+def observed(results):
+    rows = Store(results).table("observations")
+    keys = zip(rows["revision"].to_pylist(), rows["version"].to_pylist(), strict=True)
+    return {key: repr(outcome) for key, outcome in zip(keys, outcomes_in(rows), strict=True)}
 
 
 def changes(results, *arguments):

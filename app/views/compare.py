@@ -85,7 +85,7 @@ def _speed(found: Diff, each: bool) -> list[Html]:
         tag("h2", "Speed"),
         *(tag("p", note.replace("`", "")) for note in speed_notes(found)),
     ]
-    both = pd.concat([found.speed_changes, found.speed_nearby])
+    both = found.all_speed_changes
     for _, rows in both.groupby(["before", "after", "device", *TIMED_BY]):
         parts += [tag("h3", wording.step(rows.iloc[0])), tables.speed(rows, each)]
     return parts

@@ -35,7 +35,6 @@ _TIMEOUT = 300  # seconds for a script of ours, such as collect_env
 _LARGEST = 64  # elements that get an estimate
 _DIFFERENCES = """
 import json
-import time
 def total():
     with torch.no_grad():
 {forward}
@@ -104,7 +103,7 @@ def write_report(
 
     script = trial.reproducer()
     text = script if isinstance(script, str) else script.read_text("utf-8-sig", "replace")
-    evidence = _gather(trial, sides, affected)
+    evidence = _gather(trial, script, sides, affected)
     facts = Facts(trial, text, rows, focus, sides, affected, newest, persists, evidence)
     if anonymous(text) != text:
         say("The reproducer holds a path or a name of yours. Read it before you post.")
@@ -121,14 +120,14 @@ def _focus(rows: list[Row], newest_verdict: Verdict | None) -> Row | None:
     return (pressing or rows)[-1] if rows else None
 
 
-def _gather(trial: Trial, sides: list[Build], affected: Build) -> Evidence:
+def _gather(trial: Trial, script: str | Path, sides: list[Build], affected: Build) -> Evidence:
     runs, environment, differences = {}, None, None
     for build in dict.fromkeys([*sides, affected]):
         with trial.lab.open(build) as python:
             say(f"torch {build}: running the reproducer")
             # A case's limit leaves out the import of torch, which a reproducer has to do too.
             limit = second_chance(trial.lab.timeout) + _seconds_to_import(python)
-            ending = _run(python, trial.reproducer(), limit)
+            ending = _run(python, script, limit)
             runs[build] = Ending(ending.status, anonymous(ending.output), anonymous(ending.error))
             if build == affected:
                 environment = _environment(python)

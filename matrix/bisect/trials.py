@@ -30,8 +30,8 @@ from matrix.measure.lab import Lab, Suite
 from matrix.measure.machine import build_variables
 from matrix.measure.measurer import Measurer, observe_again
 from matrix.measure.paired import compare
-from matrix.model import BUILD, Kind, MeasuredBuild, Result, Row, Target, Thread, Verdict
-from matrix.store.store import is_build
+from matrix.model import Kind, MeasuredBuild, Result, Row, Target, Thread, Verdict
+from matrix.store.store import PAIRED_BUILDS, is_build
 from suites.benchmarks.case import Case
 from suites.benchmarks.judge import Expectation
 from suites.benchmarks.outcome import second_chance
@@ -133,6 +133,12 @@ class Trial(ABC):
         return f"{self.case.revision if self.case else ''} {self.name} {self.target.device} False"
 
 
+def _versions_that_ran(lab: Lab, case: Case) -> list[Version]:
+    """Return the versions whose official builds have a stored result for a case."""
+    stored = History(lab.store).results_of(case)
+    return [build.version for build, _ in stored if not build.identity.is_patched]
+
+
 class CaseTrial(Trial):
     """Bisects what a case does."""
 
@@ -145,7 +151,7 @@ class CaseTrial(Trial):
         self._longest_wait = second_chance(lab.timeout)  # a shorter time-out is tried again
 
     def stored_versions(self) -> list[Version]:
-        return [build.version for build, _ in self._stored() if not build.identity.is_patched]
+        return _versions_that_ran(self.lab, self.case)
 
     def recall(self, builds: Sequence[Build], again: bool) -> None:
         """Take all that is stored, since `--again` only repeats the two sides of a change."""
@@ -249,7 +255,7 @@ class SpeedTrial(Trial):
         self._final: dict[tuple[Build, Build], Estimate] = {}
 
     def stored_versions(self) -> list[Version]:
-        return CaseTrial(self.lab, self.target, self.case).stored_versions()
+        return _versions_that_ran(self.lab, self.case)
 
     def recall(self, builds: Sequence[Build], again: bool) -> None:
         self._base = self._base or builds[0]
@@ -258,7 +264,7 @@ class SpeedTrial(Trial):
         wanted = {"revision": [self.case.revision], "pass": [self._pass]}
         wanted |= {"machine": [self.lab.machine.digest], "device": [self.target.device]}
         rows = self.lab.own_store.current("comparisons", None, **wanted)
-        builds_of = rows.select([*BUILD, *(f"base_{name}" for name in BUILD)]).to_pandas()
+        builds_of = rows.select(PAIRED_BUILDS).to_pandas()
         has_base = is_build(builds_of, specs.asked_for(self._base), "base_")
         for build in builds:
             for at in builds_of.index[has_base & is_build(builds_of, specs.asked_for(build))]:

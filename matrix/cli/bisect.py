@@ -1,8 +1,5 @@
 """The command `gradwatch bisect`."""
 
-import ast
-import difflib
-import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +17,7 @@ from matrix.measure.lab import Lab, Suite
 from matrix.render import data
 from matrix.render.terminal import say
 from matrix.render.text import printable
-from matrix.upgrade import MAX_BYTES, operators_in
+from matrix.upgrade import MAX_BYTES, operators_in, parsed
 from suites import casefile, typed
 from suites.benchmarks.case import Case
 from suites.workloads import workloads
@@ -165,10 +162,10 @@ def _named_case(
     if not named:
         ops = operators.resolve(str(name), {case.op for case in cases})
         of_op = [case.name for case in cases if case.op in ops and (case.title or case.timed)]
-        nearest = list(dict.fromkeys(of_op))[:8] or difflib.get_close_matches(
-            str(name)[:200], names
-        )
-        hint = f" Nearest: {', '.join(nearest)}." if nearest else ""
+        if of_op:
+            hint = f" Nearest: {', '.join(list(dict.fromkeys(of_op))[:8])}."
+        else:
+            hint = operators.nearest(str(name), names)
         raise BadInput(f"No case is called {str(name)[:200]!r}.{hint}")
     dtypes = {case.dtype: case for case in named}
     if dtype and dtype not in dtypes:
@@ -210,8 +207,7 @@ def _script_operators(script: Path) -> list[str]:
     if script.stat().st_size > MAX_BYTES:
         raise BadInput(f"--script {script} is larger than the limit of {MAX_BYTES:,} bytes.")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(script.read_bytes())
+        tree = parsed(script.read_bytes())
     except SyntaxError as error:
         cause = casefile.syntax_cause(error)
         raise BadInput(f"{script}, line {error.lineno}, can't be read: {cause}") from error

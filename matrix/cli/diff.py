@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import pandas as pd
 import typer
 from packaging.version import Version
 
@@ -138,7 +137,7 @@ def _show(
     if as_json:
         _print_rows(found, uses if usage else None)
     else:
-        speed = pd.concat([found.speed_changes, found.speed_nearby])
+        speed = found.all_speed_changes
         places = {name: list(map(str, of_op)) for name, of_op in uses.items()}
         if text := changes_text(found.changes, speed, each, bool(ops or usage), places):
             print(printable(text), end="\n\n", flush=True)

@@ -21,7 +21,7 @@ class Coverage:
     """How far a comparison's cases could be checked. A case counts once for each device."""
 
     checked: Counter[str]  # by operator: the cases that gave a result to compare
-    refused: Counter[str]  # by operator: those that both builds have, and that gave none
+    refused: int  # the cases that both builds have, and that gave none
     added: int  # the cases that run only on the second build
     one_sided: int  # the cases that were measured on only one of the builds
     unchecked_own: list[tuple[Case, str]]  # the user's cases that weren't, each with the reason
@@ -47,6 +47,11 @@ class Diff:
     def differing(self) -> pd.DataFrame:
         """Return the changes that a gate fails on, each once."""
         return self.changes[(self.changes["kind"] != Kind.ADDED) & ~self.changes["repeats"]]
+
+    @property
+    def all_speed_changes(self) -> pd.DataFrame:
+        """Return the changes of speed between the two builds, and those between nearby patches."""
+        return pd.concat([self.speed_changes, self.speed_nearby])
 
     @property
     def is_empty(self) -> bool:
@@ -136,7 +141,7 @@ def _coverage(
     # An error is the right answer to the cases of anomaly mode.
     works = record.has_status(Status.RAN) | record.where(record.results["verdict"] == Verdict.OK)
     ops = record.cases["op"]
-    checked, refused, added, one_sided = Counter[str](), Counter[str](), 0, 0
+    checked, refused, added, one_sided = Counter[str](), 0, 0, 0
     is_accounted_for = np.zeros(len(wanted), bool)
     for device in {build.target.device for build in sides[0]}:
         has_first, has_second = (_measured_on(record, side, device) & wanted for side in sides)
@@ -152,7 +157,7 @@ def _coverage(
         is_added[ids[works[record.cells_at(new["after_id"].to_numpy(), ids)]]] = True
         added += int((is_added & ~is_checked).sum())
         checked.update(ops[is_checked].tolist())
-        refused.update(ops[has_first & has_second & ~is_checked & ~is_added].tolist())
+        refused += int((has_first & has_second & ~is_checked & ~is_added).sum())
         if has_second.any():
             one_sided += int((has_first != has_second).sum())
         is_accounted_for |= is_checked | is_added

@@ -186,23 +186,25 @@ class Measurer:
 
     def lacks(self, build: Build) -> bool:
         """Say whether there is anything to measure on a build."""
-        return bool(self._lacking(build))
+        return any(map(self._is_incomplete, self._stored(build)))
 
     def fail(self, summary: str, cause: object) -> None:
         self.failures.append(Failure(summary, str(cause)))
         say(f"{summary}. {cause}")
 
-    def _lacking(self, build: Build) -> list[Stored]:
-        held = [Stored(self.lab, build, device, self.again) for device in self.lab.devices]
-        suite = self.suite
-        return [s for s in held if s.unobserved(suite.observed) or s.untimed(suite.timed)]
+    def _stored(self, build: Build) -> list[Stored]:
+        return [Stored(self.lab, build, device, self.again) for device in self.lab.devices]
+
+    def _is_incomplete(self, stored: Stored) -> bool:
+        return bool(stored.unobserved(self.suite.observed) or stored.untimed(self.suite.timed))
 
     def _measure(self, build: Build) -> None:
-        lab, lacking = self.lab, self._lacking(build)
+        lab, held = self.lab, self._stored(build)
+        lacking = [stored for stored in held if self._is_incomplete(stored)]
         if not lacking:
             say(f"torch {build}: already stored")
-        for device in lab.devices:
-            self._count_stored(Stored(lab, build, device, self.again))
+        for stored in held:
+            self._count_stored(stored)
         if not lacking:
             return
         with lab.open(build) as interpreter:

@@ -28,7 +28,7 @@ from matrix.model import BUILD, Row
 from matrix.render.terminal import say
 from matrix.store.formats import BASE
 from matrix.store.rows import case_key, sample
-from matrix.store.store import is_build
+from matrix.store.store import PAIRED_BUILDS, is_build
 from suites.benchmarks.case import Case
 from suites.benchmarks.partner import PREPARE, RENEW, SLICE
 from suites.benchmarks.workers import START_TIMEOUT, group_of
@@ -122,7 +122,7 @@ def _build_of(rows: pd.DataFrame, prefix: str, named: Sequence[Build]) -> Build:
 def _not_compared(
     lab: Lab, base: Build, other: Build, passes: list[tuple[Case, str]], device: str
 ) -> list[tuple[Case, str]]:
-    columns = [*_PASS, *BUILD, *(f"base_{column}" for column in BUILD)]
+    columns = [*_PASS, *PAIRED_BUILDS]
     rows = lab.own_store.read("comparisons", columns, machine=[lab.machine.digest], device=[device])
     forth = is_build(rows, asked_for(base), "base_") & is_build(rows, asked_for(other))
     back = is_build(rows, asked_for(other), "base_") & is_build(rows, asked_for(base))

@@ -170,7 +170,7 @@ def ratio_table(ratios: pd.DataFrame) -> str:
 
 def diff_as_csv(found: Diff) -> str:
     told = found.changes[~found.changes["repeats"]]
-    rows = public_rows(told, pd.concat([found.speed_changes, found.speed_nearby]))
+    rows = public_rows(told, found.all_speed_changes)
     file = io.StringIO()
     write_csv([dict.fromkeys(_CSV) | row for row in rows], _CSV, file)
     return file.getvalue()
@@ -211,7 +211,7 @@ def tally(found: Diff) -> str:
         parts = ["No case could be compared."]
     left_out = {
         "that only the second build can run": coverage.added,
-        "that both builds refuse or lack, or that gave no steady result": coverage.refused.total(),
+        "that both builds refuse or lack, or that gave no steady result": coverage.refused,
         "that only one of the builds was measured on": coverage.one_sided,
         "of yours from before an edit": found.superseded,
     }

@@ -25,12 +25,14 @@ from suites.revision import form_of
 PUBLISHED_STEM = "packed"
 # These columns say what was timed, and where.
 SAME_TIMING = ["revision", "pass", "device", "machine"]
+# These name the two builds of a comparison.
+PAIRED_BUILDS = [*BUILD, *(formats.BASE[name] for name in BUILD)]
 # By table: rows that agree in these columns measure the same thing.
 SAME_MEASUREMENT = {
     "cases": ["revision"],
     "observations": ["revision", *TARGET, *BUILD],
     "timings": [*SAME_TIMING, *BUILD],
-    "comparisons": [*SAME_TIMING, *BUILD, *(formats.BASE[name] for name in BUILD)],
+    "comparisons": [*SAME_TIMING, *PAIRED_BUILDS],
 }
 
 _named_as_damaged: set[Path] = set()  # a process names each such file once

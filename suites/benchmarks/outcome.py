@@ -53,10 +53,10 @@ class Outcome(NamedTuple):
 
     def gave_up_before(self, seconds: float) -> bool:
         """Say whether this is a time-out that was given less than so many seconds."""
-        limit = re.fullmatch(r"no result after (\S+) s", self.error or "")
-        if self.status != "timed-out" or limit is None:
+        if self.status != "timed-out":
             return False
-        return float(limit[1]) < float(f"{seconds:g}")
+        limit = re.fullmatch(r"no result after (\S+) s", self.error or "")
+        return limit is not None and float(limit[1]) < float(f"{seconds:g}")
 
     def as_attempts(self) -> list[Attempt]:
         """Return the runs that this stands for, which are several if it is unstable."""

@@ -3,17 +3,10 @@ import subprocess
 
 import pytest
 from nightly_index import nightly
-from product import (
-    COMMAND,
-    exported,
-    gradwatch,
-    one,
-)
+from product import COMMAND, SMALL, exported, gradwatch, one
 
 from matrix.builds import environments
 from matrix.folders import alone
-
-SMALL = ["--op=std_mean", "--no-timing", "--device=cpu"]
 
 
 def on_a_small_disk(disk, size, script):

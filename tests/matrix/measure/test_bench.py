@@ -5,25 +5,9 @@ import time
 
 import psutil
 import pytest
-from product import (
-    COMMAND,
-    case,
-    exported,
-    gradwatch,
-    one,
-    run_cases,
-)
+from product import COMMAND, SMALL, case, exported, gradwatch, observed, one, run_cases
 
-from matrix.store.rows import outcomes_in
 from matrix.store.store import Store
-
-SMALL = ["--op=std_mean", "--no-timing", "--device=cpu"]
-
-
-def observed(results):
-    rows = Store(results).table("observations")
-    keys = zip(rows["revision"].to_pylist(), rows["version"].to_pylist(), strict=True)
-    return {key: repr(outcome) for key, outcome in zip(keys, outcomes_in(rows), strict=True)}
 
 
 def test_a_temporary_folder_may_be_too_long_for_a_socket(founding_store, tmp_path):

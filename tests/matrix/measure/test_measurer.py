@@ -9,21 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pyarrow.parquet as pq
-from product import (
-    COMMAND,
-    gradwatch,
-)
-
-from matrix.store.rows import outcomes_in
-from matrix.store.store import Store
-
-SMALL = ["--op=std_mean", "--no-timing", "--device=cpu"]
-
-
-def observed(results):
-    rows = Store(results).table("observations")
-    keys = zip(rows["revision"].to_pylist(), rows["version"].to_pylist(), strict=True)
-    return {key: repr(outcome) for key, outcome in zip(keys, outcomes_in(rows), strict=True)}
+from product import COMMAND, SMALL, gradwatch, observed
 
 
 def killed_at_seeded_moments(folder, arguments, count, env_for):
