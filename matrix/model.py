@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation, judge
+from suites.benchmarks.expectation import Expectation
+from suites.benchmarks.judge import judge
 from suites.benchmarks.outcome import SHORTEST_HANG, Outcome
 
 Row = dict[str, Any]

@@ -30,7 +30,7 @@ def measure_missing(lab: Lab, releases: Sequence[Version], timing: bool) -> list
         if cases and release in previous:
             failures += _bridge(lab, cases, previous[release])
         due = _untimed(lab.store, suite.timed, release, baseline) if release in baselines else []
-        measurer = Measurer(lab, Suite(cases, due))
+        measurer = Measurer(lab, Suite(cases, due, with_names=True))
         measurer.run([release], baseline)
         failures += measurer.failures
     return failures

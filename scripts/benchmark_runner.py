@@ -22,7 +22,7 @@ from matrix.measure.machine import build_variables
 from matrix.store.store import Store
 from suites import catalog
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation
+from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.program import IMPORTS, program
 from suites.revision import revised
 

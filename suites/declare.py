@@ -1,5 +1,6 @@
 """The files in cases/ declare the built-in cases with these functions and constants."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 
 from suites.benchmarks.case import Case, Input
 from suites.dtypes import FORMATS
-from suites.oracle.answers import Answer, Derived, Reference
+from suites.oracle.answers import Answer, Derived, Reference, Stated
 from suites.revision import revised
 
 FULL = ("float32", "float64")
-WITH_HALVES = (*FULL, "float16", "bfloat16")
+HALVES = ("float16", "bfloat16")
+WITH_HALVES = (*FULL, *HALVES)
 COMPLEX = ("complex64", "complex128")
 
 # Covers the vector body, at two AVX-512 registers of half floats, and leaves a scalar tail.
@@ -28,6 +30,10 @@ _USE_CUDNN = (
     "ctc_loss",
     "grid_sample",
 )
+
+_FILLERS = re.compile(r"\b(an?|the|of|input|tensor(?=$))\b")
+
+_Given = Derived | Stated | Reference
 
 DECLARED: list[tuple[Case, Answer]] = []
 
@@ -97,10 +103,30 @@ def case(
             timed=timed and dtype == dtypes[0],
             **fields,
         )
-        declared = declared._replace(where=_with_numbers(declared.where, dtype))
-        DECLARED.append((revised(declared), answer))
-        if op in _USE_CUDNN and not declared.setup and declared.mode == "backward":
+        add(declared._replace(where=_with_numbers(declared.where, dtype)), answer)
+
+
+def safe_form(
+    name: str, op: str, expr: str, inputs: Mapping[str, Any], answer: _Given, **fields: Any
+) -> None:
+    """Declare the safe way to write something. Advice is for any dtype, so it runs in all four."""
+    case(name, op, expr, inputs, answer, **fields)
+    rounded = from_expression(answer, "a half type rounds its constants and each step's result.")
+    case(name, op, expr, inputs, rounded, **fields | {"dtypes": HALVES, "timed": False})
+
+
+def add(declared: Case, answer: Answer) -> None:
+    """Put a case into the suite, with a twin that runs without cuDNN where that may matter."""
+    DECLARED.append((revised(declared), answer))
+    if declared.op in _USE_CUDNN and not declared.setup and declared.mode == "backward":
+        if not declared.probed:
             DECLARED.append((revised(_without_cudnn(declared)), answer))
+
+
+def slug(words: str) -> str:
+    """Return the form that some words take in a case's name."""
+    signed = re.sub(r"(?<![a-z])-(?=\w)", " minus ", _FILLERS.sub("", words))
+    return "-".join(re.findall(r"[a-z0-9._]+", signed.lower().replace("'", "")))
 
 
 def excused(answer: Derived | Reference, excuse: str) -> Derived:
@@ -108,12 +134,13 @@ def excused(answer: Derived | Reference, excuse: str) -> Derived:
     return replace(answer if isinstance(answer, Derived) else Derived(answer), excuse=excuse)
 
 
-def from_expression(reference: Reference, cause: str) -> Derived:
+def from_expression(answer: _Given, cause: str) -> Derived | Stated:
     """Return an answer that blames a wrong result on the expression, and not on an operator.
 
     It suits a composition that can miss the true answer although each operator in it is right.
     """
-    return excused(reference, f"This comes from the expression, not from an operator: {cause}")
+    excuse = f"This comes from the expression, not from an operator: {cause}"
+    return replace(answer, excuse=excuse) if isinstance(answer, Stated) else excused(answer, excuse)
 
 
 def _without_cudnn(declared: Case) -> Case:

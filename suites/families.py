@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from suites.declare import COMPLEX, FULL, HUGE, LONG, TINY, ByDtype, Repeated, case
+from suites.declare import COMPLEX, FULL, HUGE, LONG, TINY, ByDtype, Repeated, case, slug
 from suites.oracle.answers import Derived, Reference
 from suites.points import CONTROL, EXTREME, Points
 
@@ -17,7 +17,6 @@ EVERYWHERE = (0.0, -0.0, TINY, HUGE, -HUGE, math.inf, -math.inf, math.nan)
 
 Number = Any  # a float, a complex or a ByDtype; or a tuple of them, one for each argument
 
-_FILLERS = re.compile(r"\b(an?|the|of|input|tensor(?=$))\b")
 _HIGHER: dict[str, dict[str, Any]] = {"second": {"order": 2}, "forward": {"mode": "forward"}}
 
 
@@ -40,7 +39,7 @@ def at_points(
     for where, given in points.items():
         inputs = dict(zip("xyz", given if isinstance(given, tuple) else (given,), strict=False))
         is_moderate = where not in EXTREME and "empty" not in where
-        name = _slug(f"{op} {variant} {'control' if where == CONTROL else where}")
+        name = slug(f"{op} {variant} {'control' if where == CONTROL else where}")
         described = {**fields, "where": f"({variant or aside}) {where}".removeprefix("() ")}
         held_to = answer
         if where == CONTROL and isinstance(answer, Derived):  # nothing excuses a control
@@ -104,6 +103,3 @@ def _word(number: complex | ByDtype) -> str:
     return number.word if isinstance(number, ByDtype) else f"{number:.8g}".replace("nan", "NaN")
 
 
-def _slug(words: str) -> str:
-    signed = re.sub(r"(?<![a-z])-(?=\w)", " minus ", _FILLERS.sub("", words))
-    return "-".join(re.findall(r"[a-z0-9._]+", signed.lower().replace("'", "")))

@@ -26,6 +26,8 @@ def revised(case: Case) -> Case:
     ]
     if case.input_types:  # a later field is left out where it is unused, to keep the older hashes
         what_runs.append(case.input_types)
+    if case.layout or case.probed:
+        what_runs.append([case.layout, case.probed])
     return case._replace(revision=hashlib.sha256(json.dumps(what_runs).encode()).hexdigest()[:16])
 
 

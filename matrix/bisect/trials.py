@@ -33,7 +33,7 @@ from matrix.measure.paired import compare
 from matrix.model import Kind, MeasuredBuild, Result, Row, Target, Thread, Verdict
 from matrix.store.store import PAIRED_BUILDS, is_build
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation
+from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.outcome import second_chance
 from suites.benchmarks.program import may_give_several, reproducer, timed_reproducer
 from suites.benchmarks.script import MAX_OUTPUT, Ending, Flood, run_patiently, run_script

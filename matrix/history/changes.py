@@ -27,7 +27,8 @@ from matrix.model import (
     version_of,
 )
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation, differ
+from suites.benchmarks.expectation import Expectation
+from suites.benchmarks.judge import differ
 
 STEP = [*TARGET, "before", "after"]
 DEVICES_DIFFER = "device-dependent"

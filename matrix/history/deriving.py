@@ -21,7 +21,8 @@ from matrix.model import BUILD, TARGET, Result, Row, Status, TrackedCase, Verdic
 from matrix.store.rows import OUTCOME, case_from, interpreted, outcomes_in
 from matrix.store.store import Store, newest
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation, elements, values_differ
+from suites.benchmarks.expectation import Expectation
+from suites.benchmarks.judge import elements, values_differ
 from suites.benchmarks.outcome import Outcome
 from suites.oracle.eras import earlier_docs, in_its_day
 from suites.revision import form_of

@@ -30,7 +30,7 @@ from matrix.model import (
     Verdict,
 )
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation
+from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.outcome import Outcome
 
 NOT_RUN = -1  # in the grid, in place of a result's id

@@ -33,6 +33,8 @@ SUITE_CODE = (
     *("suites/cases/*.py", "suites/oracle/*.py", "suites/catalog.py", "suites/declare.py"),
     *("suites/dtypes.py", "suites/families.py", "suites/points.py", "suites/references.py"),
     *("suites/revision.py", "suites/benchmarks/case.py", "suites/benchmarks/judge.py"),
+    *("suites/forms.py", "suites/operands.py", "suites/variants.py"),
+    *("suites/benchmarks/differences.py", "suites/benchmarks/expectation.py"),
 )
 # Those that decide what follows from a store.
 HISTORY_CODE = (

@@ -14,7 +14,7 @@ from matrix.history import snapshots
 from matrix.history.snapshots import Snapshot
 from suites import catalog
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation
+from suites.benchmarks.expectation import Expectation
 from suites.oracle.own import stated_by_user
 from suites.workloads import workloads
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from matrix.model import Result, Status, Target
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation, differing_parts, values_differ
+from suites.benchmarks.expectation import Expectation
+from suites.benchmarks.judge import differing_parts, values_differ
 from suites.benchmarks.outcome import SHORTEST_HANG, Outcome
 from suites.benchmarks.program import literal
 

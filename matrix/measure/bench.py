@@ -33,7 +33,8 @@ from matrix.model import Row, Verdict
 from matrix.store.rows import Run, case_key, interpreted, observation_row, sample
 from suites.benchmarks import plan
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation, judge
+from suites.benchmarks.expectation import Expectation
+from suites.benchmarks.judge import judge
 from suites.benchmarks.outcome import FAULT, Outcome
 from suites.benchmarks.plan import Plan, Task, WrongCounter
 from suites.benchmarks.stopwatch import PASSES

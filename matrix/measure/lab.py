@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -100,6 +100,7 @@ class Suite:
 
     observed: Sequence[Case]
     timed: Sequence[Case] = ()
+    with_names: bool = False  # each build's public Python names are recorded too
 
     @classmethod
     def read(cls, file: Path | None, packages: Sequence[Extra] = ()) -> "Suite":
@@ -110,7 +111,7 @@ class Suite:
                     "--with installs a package for your own cases, so it needs --cases FILE."
                 )
             cases = built_in_cases()
-            return cls(cases, [*workloads(), *(case for case in cases if case.timed)])
+            return cls(cases, [*workloads(), *(case for case in cases if case.timed)], True)
         try:
             cases = casefile.read(file, extras_digest(packages))
         except casefile.BadCaseFile as error:
@@ -129,4 +130,4 @@ class Suite:
         )
 
     def untimed(self) -> "Suite":
-        return Suite(self.observed)
+        return replace(self, timed=())

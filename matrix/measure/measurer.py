@@ -21,6 +21,7 @@ from matrix.history.suite import expectations
 from matrix.measure import paired
 from matrix.measure.bench import Bench, DeviceUnusable, Observed, wrong_counters
 from matrix.measure.lab import Lab, Suite
+from matrix.measure.names import public_names
 from matrix.model import BUILD, Result, Status, Verdict
 from matrix.render.terminal import counting, say
 from matrix.store.rows import OUTCOME, interpreted, outcomes_in
@@ -186,7 +187,7 @@ class Measurer:
 
     def lacks(self, build: Build) -> bool:
         """Say whether there is anything to measure on a build."""
-        return any(map(self._is_incomplete, self._stored(build)))
+        return any(map(self._is_incomplete, self._stored(build))) or self._lacks_names(build)
 
     def fail(self, summary: str, cause: object) -> None:
         self.failures.append(Failure(summary, str(cause)))
@@ -198,14 +199,21 @@ class Measurer:
     def _is_incomplete(self, stored: Stored) -> bool:
         return bool(stored.unobserved(self.suite.observed) or stored.untimed(self.suite.timed))
 
+    def _lacks_names(self, build: Build) -> bool:
+        if not self.suite.with_names:
+            return False
+        rows = self.lab.own_store.read("names", BUILD, version=[str(specs.version(build))])
+        return not is_build(rows, specs.asked_for(build)).any()
+
     def _measure(self, build: Build) -> None:
         lab, held = self.lab, self._stored(build)
         lacking = [stored for stored in held if self._is_incomplete(stored)]
-        if not lacking:
+        lacks_names = self._lacks_names(build)
+        if not (lacking or lacks_names):
             say(f"torch {build}: already stored")
         for stored in held:
             self._count_stored(stored)
-        if not lacking:
+        if not (lacking or lacks_names):
             return
         with lab.open(build) as interpreter:
             for stored in lacking:
@@ -220,6 +228,10 @@ class Measurer:
                         self.fail(f"torch {build} wasn't run on cuda", error)
                     else:
                         say(f"torch {build}: cuda not run. {error}")
+            if lacks_names:
+                with busy():
+                    run = lab.machine.describe_run(interpreter, "cpu", None)
+                    lab.store.add("names", run, public_names(interpreter))
 
     def _observe(self, bench: Bench, stored: Stored, batch: Sequence[Case]) -> None:
         cases = stored.unobserved(batch)

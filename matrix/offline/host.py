@@ -21,7 +21,7 @@ from matrix.measure.machine import NO_GPU, this_machine
 from matrix.model import Row, Status
 from matrix.store.rows import Run, case_row
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation
+from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.outcome import FAULT
 from suites.benchmarks.plan import Task
 from suites.oracle.eras import in_its_day

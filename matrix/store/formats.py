@@ -94,13 +94,25 @@ _FORMAT_2 = _FORMAT_1 | {
     "observations": _FORMAT_1["observations"] | {"attempts": pa.list_(pa.struct(_ATTEMPT))},
 }
 
+_PROBE = {
+    **dict.fromkeys(("output", "slopes"), _NUMBERS),
+    **dict.fromkeys(("lines", "shifts"), pa.list_(_NUMBERS)),
+}
+_FORMAT_3 = _FORMAT_2 | {
+    "cases": _FORMAT_2["cases"]
+    | {"layout": _TEXT, "probed": pa.bool_(), "impact": _TEXT, "condition": _TEXT},
+    "observations": _FORMAT_2["observations"]
+    | {"probe": pa.struct(_PROBE), "first_nan": _TEXT, "first_inf": _TEXT},
+    "names": {"module": _TEXT, "names": _NAMES, "open_ended": pa.bool_(), **_RUN},
+}
+
 # By version and table, the schema of a file.
 FORMATS = {
     version: {
         table: pa.schema(columns, metadata={VERSION_KEY: str(version)})
         for table, columns in tables.items()
     }
-    for version, tables in {1: _FORMAT_1, 2: _FORMAT_2}.items()
+    for version, tables in {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3}.items()
 }
 VERSION = max(FORMATS)
 TABLES = FORMATS[VERSION]

@@ -9,10 +9,13 @@ from typing import Any
 from matrix import operators
 from matrix.model import Row, Status
 from suites.benchmarks.case import Case, Input
-from suites.benchmarks.outcome import Attempt, Outcome
+from suites.benchmarks.outcome import Attempt, Outcome, Probe
 from suites.benchmarks.support import status_of_error
 
-OUTCOME = ("status", "stage", "error", "shape", "output", "wrt", "grad", "nodes", "attempts")
+OUTCOME = (
+    *("status", "stage", "error", "shape", "output", "wrt", "grad", "nodes", "attempts"),
+    *("probe", "first_nan", "first_inf"),
+)
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,9 @@ def case_from(row: Row) -> Case:
         return {n: tuple(given[n]) if isinstance(given[n], list) else given[n] for n in names}
 
     inputs = tuple(Input(**fields(tensor, Input._fields)) for tensor in row["inputs"])
-    case = Case(**fields(row, Case._fields))
-    return case._replace(inputs=inputs, input_types=case.input_types or ())
+    # A field that is younger than the row's format is null, and takes its default.
+    held = tuple(name for name in Case._fields if row[name] is not None)
+    return Case(**fields(row, held))._replace(inputs=inputs)
 
 
 def sample(seconds: float) -> float:
@@ -68,6 +72,7 @@ def observation_row(case: Case, outcome: Outcome) -> Row:
         "wrt": case.wrt,
         "grad": outcome.grad and [outcome.grad[name] for name in case.wrt],
         "attempts": [attempt._asdict() for attempt in outcome.attempts] or None,
+        "probe": outcome.probe and outcome.probe._asdict(),
     }
 
 
@@ -89,6 +94,9 @@ def outcomes_in(observations: Any) -> list[Outcome]:
             grad=grad and dict(zip(wrt, grad)),
             nodes=nodes or [],
             attempts=tuple(Attempt(**attempt) for attempt in attempts or ()),
+            probe=probe and Probe(**probe),
+            first_nan=first_nan,
+            first_inf=first_inf,
         )
-        for *fields, wrt, grad, nodes, attempts in zip(*columns)
+        for *fields, wrt, grad, nodes, attempts, probe, first_nan, first_inf in zip(*columns)
     ]

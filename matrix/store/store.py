@@ -33,6 +33,7 @@ SAME_MEASUREMENT = {
     "observations": ["revision", *TARGET, *BUILD],
     "timings": [*SAME_TIMING, *BUILD],
     "comparisons": [*SAME_TIMING, *PAIRED_BUILDS],
+    "names": ["module", *BUILD],
 }
 
 _named_as_damaged: set[Path] = set()  # a process names each such file once

@@ -4,6 +4,20 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+# The ways of differentiating, by a case's mode and order.
+WAYS = {
+    ("backward", 1): "reverse",
+    ("forward", 1): "forward",
+    ("backward", 2): "reverse-over-reverse",
+    ("forward", 2): "reverse-over-forward",
+    ("vmap", 1): "vmap-of-grad",
+    ("checkpoint", 1): "checkpoint",
+}
+LAYOUTS = ("transposed", "channels-last", "expanded", "sliced")
+UPSTREAM = "upstream-"  # before a layout, this gives it to the output's gradient
+# How likely training is to meet a case, the likeliest first. docs/glossary.md defines them.
+IMPACTS = ORDINARY, BOUNDARY, EXTREME = ("ordinary", "boundary", "extreme")
+
 
 class Input(NamedTuple):
     """An input is a named tensor.
@@ -24,7 +38,7 @@ class Input(NamedTuple):
 
 
 class Case(NamedTuple):
-    """The fields from `dtype` to `packages`, with `input_types`, decide what runs.
+    """The fields from `dtype` to `packages`, and from `input_types` to `probed`, decide what runs.
 
     `revision` is their hash.
     """
@@ -38,7 +52,7 @@ class Case(NamedTuple):
     setup: str = ""
     upstream: tuple[float, ...] | None = None  # flat and real; a built-in case's repeats
     order: int = 1
-    mode: str = "backward"  # or "forward": the same slopes, by forward-mode differentiation
+    mode: str = "backward"  # with `order`, this decides the `way` of differentiating
     own: bool = False  # from a user's case file
     packages: str = ""  # a digest of what `--with` installed
     revision: str = ""
@@ -52,6 +66,15 @@ class Case(NamedTuple):
     timed: bool = False
     # For each input, its own type or "" for the case's dtype. It is empty if none has its own.
     input_types: tuple[str, ...] = ()
+    layout: str = ""  # one of LAYOUTS, for the inputs or after UPSTREAM; empty if contiguous
+    probed: bool = False  # differences of the forward pass are taken too, to judge it by
+    impact: str = ""  # one of IMPACTS
+    condition: str = ""  # when a live call is like this case: see conditions.py
+
+    @property
+    def way(self) -> str:
+        """Return how the case is differentiated, such as `reverse-over-forward`."""
+        return WAYS[self.mode, self.order]
 
     @property
     def is_complex(self) -> bool:

@@ -8,57 +8,15 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Sequence
 
+from .differences import DIFFERENCES, KINK, OPEN_KINK, resolved, shares_add_up
+from .expectation import ACCURACY, Expectation, ExpectedValue
 from .outcome import SHORTEST_HANG, Outcome
-
-# The error that any operator is allowed, relative to its scale: 4 eps in the half types, about 80
-# in float32, and half the digits in float64, where some special functions are short series.
-ACCURACY = {
-    "float16": 4e-3,
-    "bfloat16": 3.2e-2,
-    "float32": 1e-5,
-    "float64": 1e-8,
-    "complex64": 1e-5,
-    "complex128": 1e-8,
-}
 
 INACCURATE = "This is off, but by no more than rounding and cancellation can explain here."
 
 
-class ExpectedValue(NamedTuple):
-    """What one element of an output or a gradient should be."""
-
-    value: float  # the rule's choice
-    low: float  # the valid values, where there are several
-    high: float
-    tolerance: float  # an error up to here is rounding
-    doubt: float  # up to here it is inaccuracy, and isn't blamed
 
 
-class Expectation(NamedTuple):
-    """The right answer to a case, with the rule that gives it and what may excuse another."""
-
-    rule: str
-    reason: str
-    output: Sequence[ExpectedValue] | None = None
-    grad: Sequence[ExpectedValue | None] | None = (
-        None  # flat over `wrt`; None where no rule applies
-    )
-    # Every valid gradient g has g · direction <= limit, for each (direction, limit) here.
-    cuts: Sequence[tuple[Sequence[float], float]] = ()
-    any_valid: bool = False  # the rule prefers no valid gradient to another
-    excuse: str = ""  # why other values are unspecified, and not wrong
-    overflow: str = ""  # why inf or NaN is unspecified, and not wrong
-    refusal: str = ""  # why an error in the forward pass is unspecified, and not wrong
-    raises: str = ""  # the documented answer to a NaN gradient is an error with this text
-    copies: int = 1  # the tensors hold this many copies of the one element described here
-
-    @classmethod
-    def from_json(cls, fields: list[object]) -> Expectation:
-        found = cls(*fields)  # type: ignore[arg-type]
-        return found._replace(
-            output=found.output and [ExpectedValue(*target) for target in found.output],
-            grad=found.grad and [target and ExpectedValue(*target) for target in found.grad],
-        )
 
 
 class Judgement(NamedTuple):
@@ -74,12 +32,33 @@ def judge(expected: Expectation | None, outcome: Outcome) -> Judgement:
     if expected is None or outcome.gave_up_before(SHORTEST_HANG):
         return Judgement(None)
     if outcome.status == "unstable":
-        verdicts = {judge(expected, each.as_outcome()).verdict for each in outcome.attempts}
+        verdicts = {judge(expected, run).verdict for run in outcome.each_run()}
         if verdicts != {"wrong"}:
             return Judgement(None)
         return Judgement("wrong", f"The runs disagree, and none is right. {expected.reason}")
     if outcome.status not in ("ran", "raised", "crashed", "timed-out"):
         return Judgement(None)
+    if expected.rule == DIFFERENCES:
+        return _judge_by_differences(resolved(expected, outcome.probe), outcome)
+    return _judge_by_values(expected, outcome)
+
+
+def _judge_by_differences(expected: Expectation, outcome: Outcome) -> Judgement:
+    """Judge an outcome by the expectation that its probe gave."""
+    if outcome.status == "crashed":
+        return Judgement("wrong", "A value or an error is due here, and never a crash.")
+    found = _judge_by_values(expected, outcome)
+    if expected.rule != KINK or found.verdict == "wrong" or outcome.status != "ran":
+        return found
+    assert outcome.probe and outcome.grad
+    if shares_add_up(outcome.probe, list(outcome.grad.values()), expected.dtype):
+        return Judgement("unspecified", expected.excuse or OPEN_KINK)
+    if expected.excuse:
+        return Judgement("unspecified", expected.excuse)
+    return Judgement("wrong", expected.reason)
+
+
+def _judge_by_values(expected: Expectation, outcome: Outcome) -> Judgement:
     if expected.raises:
         return _judge_detection(expected, outcome)
     if expected.grad is None:
@@ -137,6 +116,7 @@ def differing_parts(
     first: Outcome, second: Outcome, expected: Expectation | None, dtype: str
 ) -> tuple[bool, bool]:
     """Say whether the outputs differ by more than rounding, and whether the gradients do."""
+    expected = expected and resolved(expected, second.probe or first.probe)
     parts = [
         (first.output or (), second.output or (), expected and expected.output),
         (first.flat_grad, second.flat_grad, expected and expected.grad),

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import errno
 import functools
+import math
 import re
 import traceback
 from types import CodeType
 from typing import Any
+from unittest import mock
 
 from .case import Case
 from .outcome import FAULT, Outcome
+from .probing import probe
 from .program import IMPORTS, JOINING, program
 from .support import IMPORTING, status_of_error
 
@@ -28,7 +31,17 @@ class CaseFault(Exception):
     """The case itself is at fault, whatever the build."""
 
 
-def observe(case: Case, device: str) -> Outcome:
+def observe(case: Case, device: str, with_probe: bool = True) -> Outcome:
+    """Run a case, and then find out what else is needed to judge and to explain its outcome."""
+    seen = _run(case, device)
+    if not all(map(math.isfinite, seen.flat_grad)) and case.mode != "vmap":
+        seen = _with_culprits(seen, case, device)
+    if with_probe and case.probed and seen.status in ("ran", "raised"):
+        seen = seen._replace(probe=probe(case))
+    return seen
+
+
+def _run(case: Case, device: str) -> Outcome:
     scope: dict[str, Any] = {"__name__": "__case__"}
     exec(_compiled(IMPORTS), scope)
     torch = scope["torch"]
@@ -55,6 +68,35 @@ def observe(case: Case, device: str) -> Outcome:
             stage = IMPORTING
         status = _status(case, stage, error, message)
         return seen._replace(status=status, stage=stage, error=message)
+
+
+def _with_culprits(seen: Outcome, case: Case, device: str) -> Outcome:
+    """Run a case again, and note the backward functions that first return a NaN and an inf.
+
+    The hooks would cost time and might alter a result, so the outcome itself comes from a plain run.
+    """
+    import torch
+
+    plain_grad = torch.autograd.grad
+    culprits: dict[str, str] = {}
+
+    def note(name: str, returned: Any, _received: Any) -> None:
+        values = [value for each in returned if each is not None for value in _flat(torch, each)]
+        if any(map(math.isnan, values)):
+            culprits.setdefault("first_nan", name)
+        if any(map(math.isinf, values)):
+            culprits.setdefault("first_inf", name)
+
+    def watched_grad(outputs: Any, *arguments: Any, **options: Any) -> Any:
+        tensors = [outputs] if torch.is_tensor(outputs) else outputs
+        nodes = _graph([tensor.grad_fn for tensor in tensors])
+        for node in nodes:
+            node.register_hook(functools.partial(note, type(node).__name__))
+        return plain_grad(outputs, *arguments, **options)
+
+    with mock.patch.object(torch.autograd, "grad", watched_grad):
+        _run(case, device)
+    return seen._replace(first_nan=culprits.get("first_nan"), first_inf=culprits.get("first_inf"))
 
 
 @functools.lru_cache(maxsize=4096)  # most stages recur, and compiling costs as much as running
@@ -89,9 +131,8 @@ def _came_from_an_import(error: BaseException) -> bool:
 def _with_result(seen: Outcome, torch: Any, result: Any) -> Outcome:
     if not isinstance(result, torch.Tensor):
         raise CaseFault(f"expr must give a tensor or several, and gave a {type(result).__name__}")
-    return seen._replace(
-        shape=list(result.shape), output=_flat(torch, result), nodes=_nodes(result.grad_fn)
-    )
+    nodes = sorted({type(node).__name__ for node in _graph([result.grad_fn])})
+    return seen._replace(shape=list(result.shape), output=_flat(torch, result), nodes=nodes)
 
 
 def _flat(torch: Any, tensor: Any) -> list[float]:
@@ -106,11 +147,12 @@ def _flat(torch: Any, tensor: Any) -> list[float]:
     return [part for value in values for part in (value.real, value.imag)] if is_complex else values
 
 
-def _nodes(root: Any) -> list[str]:
-    seen, waiting = set(), [root]
+def _graph(roots: list[Any]) -> list[Any]:
+    """Return the backward functions that some roots lead to, without those of the leaves."""
+    seen, waiting = set(), list(roots)
     while waiting:
         node = waiting.pop()
         if node is not None and node not in seen:
             seen.add(node)
             waiting.extend(following for following, _ in node.next_functions)
-    return sorted({type(node).__name__ for node in seen} - {"AccumulateGrad"})
+    return [node for node in seen if type(node).__name__ != "AccumulateGrad"]

@@ -24,6 +24,22 @@ class Attempt(NamedTuple):
         return Outcome(self.status, self.stage, self.error, None, self.output, {"": self.grad})
 
 
+class Probe(NamedTuple):
+    """What a build's forward pass gives around a case's point, in float64 on contiguous tensors.
+
+    The differences are those of the function whose gradient the case asks for: the outputs summed
+    with the upstream gradient as weights, or at second order that sum's slope along 1, 2, 3 and on.
+    """
+
+    output: Sequence[float]  # at the point itself
+    slopes: Sequence[float]  # the central difference along each element of `wrt`
+    # For each of a few oblique directions: the slope that `slopes` predict, the quotients ahead at
+    # one step and at two, and those behind.
+    lines: Sequence[Sequence[float]]
+    # At a kink, for each input: the least and greatest slope nearby, as all its elements rise.
+    shifts: Sequence[Sequence[float]] = ()
+
+
 class Outcome(NamedTuple):
     """How a case ended, and its values. Those are flat, with a complex number as its two parts."""
 
@@ -37,11 +53,17 @@ class Outcome(NamedTuple):
     cudnn: bool | None = None
     runs: int = 1
     attempts: Sequence[Attempt] = ()  # if it is unstable, the runs that disagree
+    probe: Probe | None = None  # of a probed case, unless the forward pass refuses float64
+    first_nan: str | None = None  # the backward function that first returned a NaN
+    first_inf: str | None = None  # and the one that first returned an infinity
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> Outcome:
         found = cls(*fields)
-        return found._replace(attempts=tuple(map(Attempt._make, found.attempts)))
+        return found._replace(
+            attempts=tuple(map(Attempt._make, found.attempts)),
+            probe=found.probe and Probe(*found.probe),
+        )
 
     @classmethod
     def timed_out(cls, seconds: float) -> Outcome:
@@ -57,6 +79,10 @@ class Outcome(NamedTuple):
             return False
         limit = re.fullmatch(r"no result after (\S+) s", self.error or "")
         return limit is not None and float(limit[1]) < float(f"{seconds:g}")
+
+    def each_run(self) -> list[Outcome]:
+        """Return the runs of an unstable case as outcomes, which share its probe."""
+        return [each.as_outcome()._replace(probe=self.probe) for each in self.attempts]
 
     def as_attempts(self) -> list[Attempt]:
         """Return the runs that this stands for, which are several if it is unstable."""

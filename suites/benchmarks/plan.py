@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .case import Case
-from .judge import Expectation
+from .expectation import Expectation
 from .outcome import Outcome
 
 VARIABLE = "GRADWATCH_PLAN"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Iterable, NamedTuple, Sequence
 
-from .case import Case, Input
+from .case import UPSTREAM, Case, Input
 from .outcome import Outcome
 
 IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F"
@@ -36,6 +36,42 @@ def slopes(function, at):
     return torch.stack(found)
 
 grads = [{calls}]"""
+
+_REVERSE_OVER_FORWARD = """\
+from torch.autograd import forward_ad
+
+def dual(at):
+    return forward_ad.make_dual(at, at.new_tensor(range(1, at.numel() + 1)).view(at.shape))
+
+with forward_ad.dual_level():
+    tangent = forward_ad.unpack_dual((lambda {wrt}: {expr})({duals}))[1]
+if tangent is None:
+    raise NotImplementedError("forward mode gave no tangent")
+grads = [None] * {count}
+if tangent.requires_grad:
+    grads = torch.autograd.grad(tangent, [{wrt}], upstream, allow_unused=True)"""
+
+# The point is the second of the batch, so that a gradient from the wrong member shows.
+_VMAP_OF_GRAD = """\
+grads = torch.func.grad(lambda {wrt}: (({expr}) * upstream).sum(), tuple(range({count})))
+grads = [g[1] for g in torch.func.vmap(grads)(*[torch.stack([t / 2, t]) for t in [{wrt}]])]"""
+
+_CHECKPOINT = """\
+from torch.utils.checkpoint import checkpoint
+
+result = checkpoint(lambda {wrt}: {expr}, {wrt}, use_reentrant=False)
+grads = torch.autograd.grad(result, [{wrt}], upstream, allow_unused=True)"""
+
+# Each gives the same values with other strides. An expanded case's values repeat to allow that.
+_LAYOUTS = {
+    "transposed": "t.transpose(-1, -2).contiguous().transpose(-1, -2) if t.dim() > 1 else t",
+    "channels-last": "t.permute(0, *range(2, t.dim()), 1).contiguous()"
+    ".permute(0, t.dim() - 1, *range(1, t.dim() - 1)) if t.dim() > 2 else t",
+    "expanded": "t[:1].expand_as(t) if t.dim() else t",
+    "sliced": "torch.stack([torch.zeros_like(t), t], -1)[..., 1]",
+}
+# This is the upstream gradient that `result.sum().backward()` gives.
+_ONE_EXPANDED = "result.new_ones(()).expand_as(result)"
 
 # A user's expression may give several tensors, in any nesting. They are differentiated as one.
 JOINING = """\
@@ -71,6 +107,9 @@ def program(case: Case, device: str, several: bool = False) -> Program:
     setup, expr = case.setup, _enclosed(case.expr)
     if several:
         setup, expr = f"{setup}\n{JOINING}", f"_joined(({expr}))"
+    if case.layout and case.layout != f"{UPSTREAM}expanded":
+        strided = _LAYOUTS[case.layout.replace(UPSTREAM, "")]
+        setup = f"{setup}\ndef {_layout_function(case)}(t):\n    return {strided}"
     return Program(
         setup=setup,
         inputs="\n".join(_input(case, tensor, device) for tensor in case.inputs),
@@ -134,12 +173,22 @@ def _input(case: Case, tensor: Input, device: str) -> str:
     is_flat = not tensor.values or not values.endswith("]")
     if is_flat and len(tensor.shape) > 1:
         source += f".reshape{tuple(tensor.shape)}"
-    if tensor.name in case.wrt and case.mode == "backward":
+    is_differentiated = tensor.name in case.wrt
+    # A constant keeps its values, which an expanded tensor couldn't hold.
+    if case.layout in _LAYOUTS and (is_differentiated or case.layout != "expanded"):
+        source = f"{_layout_function(case)}({source})"
+    if is_differentiated and case.way not in ("forward", "vmap-of-grad"):
         source += ".requires_grad_()"
     return f"{tensor.name} = {source}"
 
 
+def _layout_function(case: Case) -> str:
+    return case.layout.replace(UPSTREAM, "").replace("-", "_")
+
+
 def _upstream(case: Case) -> str:
+    if case.layout == f"{UPSTREAM}expanded":
+        return _ONE_EXPANDED
     if case.upstream is None:
         return "torch.ones_like(result)"
     values = repr(list(case.upstream))
@@ -148,17 +197,26 @@ def _upstream(case: Case) -> str:
     elif not case.own:
         values = f"({values} * result.numel())[: result.numel()]"
     source = f"torch.tensor({values}, dtype=result.dtype, device=result.device)"
-    return f"{source}.reshape(result.shape)"
+    source += ".reshape(result.shape)"
+    return f"{_layout_function(case)}({source})" if case.layout.startswith(UPSTREAM) else source
 
 
 def _backward(case: Case) -> str:
     wrt = ", ".join(case.wrt)
-    if case.mode == "forward":
+    parts = {"wrt": wrt, "expr": case.expr, "count": len(case.wrt)}
+    if case.way == "reverse-over-forward":
+        duals = ", ".join(f"dual({name})" for name in case.wrt)
+        return _REVERSE_OVER_FORWARD.format(duals=duals, **parts)
+    if case.way == "vmap-of-grad":
+        return _VMAP_OF_GRAD.format(**parts)
+    if case.way == "checkpoint":
+        return _CHECKPOINT.format(**parts)
+    if case.way == "forward":
         calls = (f"slopes(lambda {name}: {case.expr}, {name})" for name in case.wrt)
         return _FORWARD_MODE.format(calls=", ".join(calls))
     if case.order == 2:
         total = "g.sum()" if case.own else _RAMP
-        return _SECOND_ORDER.format(wrt=wrt, count=len(case.wrt), total=total)
+        return _SECOND_ORDER.format(total=total, **parts)
     return f"grads = torch.autograd.grad(result, [{wrt}], upstream, allow_unused=True)"
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from .case import Case
-from .judge import Expectation, differ
+from .expectation import Expectation
+from .judge import differ
 from .outcome import Outcome
 from .script import SKIP, run_patiently
 from .workers import import_torch, observe_all

@@ -38,10 +38,10 @@ def sweep(device: str, timeout: float) -> dict[str, int]:
     """
     gc.disable()  # nothing that is loaded here becomes garbage
     tasks = {task.case.revision: task for task in plan.read_tasks()}
-    import_torch()
+    cases = [task.case for task in tasks.values()]
+    import_torch(cases)
     gc.enable()
     too_old = _describe(device)
-    cases = [task.case for task in tasks.values()]
     lacking = ((case, Outcome("unsupported", error=too_old), False) for case in cases)
     wrong: dict[str, int] = {}
     with plan.path(plan.OUTCOMES).open("w") as log:
@@ -71,6 +71,7 @@ class _Running:
         if again.status == FAULT:
             self.outcome = again
         else:
+            again = again._replace(probe=self.outcome.probe)  # only the first run takes one
             self.outcome = combined(self.outcome, again, self.task.expected, self.task.case.dtype)
         self.verdict = judge(self.task.expected, self.outcome).verdict
         self.was_slow = self.was_slow or was_slow

@@ -35,12 +35,15 @@ ATTEMPTS = len(_PERTURBATIONS)
 ATTEMPTS_NEAR_A_CRASH = 24
 
 
-def import_torch() -> None:
+def import_torch(cases: Sequence[Case] = ()) -> None:
     """Import what every worker would, once. No backward pass or CUDA call may precede a fork."""
     import torch
 
     torch.set_num_threads(1)
-    for lazy in ("torch.fx.experimental.symbolic_shapes", "torch._decomp.decompositions_for_jvp"):
+    wanted = ["torch.fx.experimental.symbolic_shapes", "torch._decomp.decompositions_for_jvp"]
+    if any(case.mode in ("vmap", "checkpoint") for case in cases):
+        wanted += ["torch._dynamo", "torch.utils.checkpoint"]
+    for lazy in wanted:
         with contextlib.suppress(Exception):  # then the case that needs it will say why
             __import__(lazy)
     gc.freeze()  # or each fork would copy all of torch's objects at its first collection
@@ -145,7 +148,7 @@ def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) 
     os.dup2(silence, 2)
     sender.send("ready")
     for case in cases:
-        outcome = observe(case, device)
+        outcome = observe(case, device, with_probe=attempt == 0)
         sender.send(outcome)
         if "CUDA error" in (outcome.error or ""):
             return  # every later CUDA call in this process would fail too

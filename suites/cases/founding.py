@@ -9,12 +9,13 @@ from typing import Any
 
 from mpmath import mp
 
-from suites.declare import WITH_HALVES, case, from_expression
+from suites.declare import WITH_HALVES, case, from_expression, safe_form
 from suites.oracle.answers import Derived, Stated
 from suites.references import along, mean, normalize, standardize, std, var
 from suites.workloads import ANOMALY
 
 founding = partial(case, founding=True, timed=True)
+safe = partial(safe_form, founding=True, timed=True)
 
 # std of a constant
 
@@ -39,7 +40,7 @@ constant_std(
     "std-mean-constant", "std_mean", "torch.std_mean(x)[0]", {"x": ZEROS}, std,
     title="std_mean of a constant tensor gives a NaN gradient",
 )
-founding(
+safe(
     "std-constant-safe", "std", "(x.var() + 1e-6).sqrt()", {"x": ZEROS},
     lambda x: mp.sqrt(var(x) + 1e-6),
     where="written with eps under the root",
@@ -79,12 +80,12 @@ founding(
     safe_form="layer-norm-constant-ramp",
 )
 LAYER_NORM = "It divides by sqrt(var + eps), which is smooth, and at most 316 for eps = 1e-5."
-founding(
+safe(
     "layer-norm-constant", "layer_norm", "F.mse_loss(F.layer_norm(x, (5,)), torch.ones_like(x))",
     {"x": [ZEROS]}, Derived(lambda x: mean((standardize(x) - 1) ** 2), scale=316),
     where="on zeros", title="F.layer_norm is safe on a constant input", advice=LAYER_NORM,
 )
-founding(
+safe(
     "layer-norm-constant-ramp", "layer_norm", "F.mse_loss(F.layer_norm(x, (5,)), target)",
     {"x": [ZEROS], "target": [RAMP]},
     Derived(lambda x, target: mean((standardize(x) - target) ** 2), scale=316), wrt=["x"],
@@ -191,7 +192,7 @@ missed(
     title="detect_anomaly misses a custom backward that returns inf",
 )
 anomaly(
-    "anomaly-inf-safe", expr="torch.sqrt(checked(x.clone()))", setup=CHECKED,
+    "anomaly-inf-safe", expr="torch.sqrt(checked(x.clone()))", setup=CHECKED, dtypes=WITH_HALVES,
     answer=Stated("The hook raises for a gradient that isn't finite.", raises="is not finite"),
     where="replaced by an isfinite hook", title="A hook with isfinite catches an infinite gradient",
     advice="The error is the detection. Unlike anomaly mode, the hook stops at inf as well as NaN.",
@@ -202,7 +203,7 @@ founding(
     advice="The slope really is infinite there. Add an eps under the root.",
     safe_form="sqrt-zero-safe",
 )
-founding(
+safe(
     "sqrt-zero-safe", "sqrt", "torch.sqrt(x + 1e-6)", {"x": 0.0}, lambda x: mp.sqrt(x + 1e-6),
     where="at 0, with eps under the root", title="sqrt with an eps has a finite gradient at 0",
     advice="The gradient is at most 0.5 / sqrt(eps).",
@@ -217,7 +218,7 @@ founding(
     from_expression(lambda x: x / x, "it divides 0 by 0."), where="in x / x at 0",
     title="x / x at 0 gives a NaN gradient", advice=DIVISION, safe_form="x-over-x-safe",
 )
-founding(
+safe(
     "x-over-x-safe", "div", "x / (x + 1e-3)", {"x": 0.0}, lambda x: x / (x + 1e-3),
     where="with eps in the denominator", title="An eps in the denominator keeps a ratio finite",
     advice="This is safe where x can't be negative. The gradient at 0 is 1 / eps.",
@@ -239,7 +240,7 @@ for name, where, dim, x in [
 ]:
     founding(
         f"prod-{name}", "prod", f"x.prod({dim or ''})", {"x": x},
-        along(dim, mp.fprod) if dim else mp.fprod,
+        along(dim, mp.fprod) if dim else mp.fprod, dtypes=WITH_HALVES,
         where=where, title=f"The gradient of prod {where}", advice=PROD,
     )
 founding(

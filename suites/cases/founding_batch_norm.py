@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mpmath import mp
 
-from suites.declare import HUGE, case
+from suites.declare import FULL, HUGE, WITH_HALVES, case
 from suites.oracle.answers import Derived
 from suites.references import along, standardize
 
@@ -92,8 +92,10 @@ for name, where, advice, x, upstream in [
         ("train", "in training", Derived(training, refusal=REFUSAL)),
         ("eval", "in eval mode", Derived(evaluating)),
     ]:
+        is_safe_form = (mode, name) == ("eval", "one-sample")
         founding(
             f"batch-norm-{mode}-{name}", expr=MODULE.format(mode == "train"), inputs=inputs,
             answer=answer, upstream=upstream, advice=advice, where=f"{words} {where}",
+            dtypes=WITH_HALVES if is_safe_form else FULL,
             title=f"BatchNorm's input, weight and bias gradients {words} {where}",
         )

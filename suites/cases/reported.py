@@ -6,19 +6,23 @@ from typing import Any
 
 from mpmath import mp
 
+from suites.cases.idioms import each
 from suites.cases.linear_algebra import det
+from suites.cases.loss_calls import RAW_LOG_PROBS
 from suites.cases.normalisation import attention
-from suites.declare import Repeated, case
-from suites.oracle.answers import Derived
+from suites.declare import Repeated, case, excused, safe_form
+from suites.oracle.answers import Derived, Differenced
 from suites.references import (
     along,
     clamp,
     cosine,
     hardswish,
     logsumexp,
+    mean,
     norm,
     normalize,
     running,
+    sigmoid,
     softplus,
     standardize,
     std,
@@ -26,14 +30,9 @@ from suites.references import (
 
 
 def reported(name: str, op: str, where: str, expr: str, answer: Any, **given: Any) -> None:
-    """Declare a reported case. In `given`, x and y are its inputs, and the rest goes to `case`."""
+    """Declare a reported case. In `given`, x and y are its inputs, and the rest is for `case`."""
     inputs = {key: given.pop(key) for key in "xy" if key in given}
     case(name, op, expr, inputs, answer, where=where, title=f"{op} {where}", **given)
-
-
-def each(function: Any) -> Any:
-    """Return a reference that applies `function` to each element of a vector."""
-    return lambda x: [function(value) for value in x]
 
 
 reported("norm-zero", "norm", "at a zero vector", "x.norm()", norm, x=[0, 0])
@@ -124,4 +123,70 @@ reported("std-constant-nonzero", "std", "of seven times 0.1", "x.std()", std, x=
 reported(
     "std-one-constant-row", "std", "with one constant row among others", "x.std(1)", along(1, std),
     x=[[1, 1, 1], [1, 2, 3]],
+)
+reported(
+    "ldexp-int-exponent", "ldexp", "with an integer exponent",
+    "torch.ldexp(x, torch.tensor([-3, 1, -2], device=x.device))", lambda x: x * [0.125, 2, 0.25],
+    x=[1.5, 2, -4], impact="ordinary",
+)
+reported(
+    "interpolate-nearest-1d", "interpolate", "to the nearest, by a scale that keeps the size",
+    "F.interpolate(x, scale_factor=1.3, mode='nearest')", Differenced(), x=[[[1, 2, 3]]],
+    probed=True, impact="ordinary",
+)
+reported(
+    "sdpa-finite-mask-row", "scaled_dot_product_attention", "with a row masked whole by -1e10",
+    "F.scaled_dot_product_attention(x.new_zeros(1, 1, 1, 1), x.new_zeros(1, 1, 3, 1), x, "
+    "attn_mask=x.new_full((1, 3), -1e10))", mean, x=[[[[1], [2], [6]]]],
+)
+reported(
+    "nll-loss-permuted", "nll_loss", "of a permuted input",
+    "F.nll_loss(x.permute(0, 3, 1, 2), torch.tensor([[[0, 1], [1, 1]]], device=x.device), "
+    "reduction='sum')", lambda x: -sum(x.flat[at] for at in (0, 3, 5, 7)),
+    x=[[[[-1, -2], [-3, -4]], [[-5, -6], [-7, -8]]]], impact="ordinary",
+)
+reported(
+    "layer-norm-jvp-jvp", "layer_norm", "in forward mode, differentiated again in reverse",
+    "torch.func.jvp(lambda u: F.layer_norm(u, (2,), eps=3.0)[0], (x,), "
+    "(x.new_tensor([1.0, 0.0]),))[1]",
+    lambda x: 1.5 / (((x[0] - x[1]) / 2) ** 2 + 3) ** 1.5, x=[2, 0], impact="ordinary",
+)
+reported(
+    "rrelu-checkpoint", "rrelu", "in training, under checkpointing",
+    "F.rrelu(x, 0.25, 0.25, training=True)", each(lambda x: max(x, x / 4)), x=[-2, 3, -1],
+    mode="checkpoint", impact="ordinary",
+)
+reported(
+    "logaddexp-second-far", "logaddexp", "far below its other argument, differentiated twice",
+    "torch.autograd.grad(torch.logaddexp(x, torch.full_like(x, 100.0)).sum(), x, "
+    "create_graph=True)[0]", each(lambda x: sigmoid(x - 100)), x=[-20, 100],
+)
+reported("tanh-tail", "tanh", "far in its tails", "torch.tanh(x)", each(mp.tanh), x=[10, -12])
+reported(
+    "avg-pool-ceil", "avg_pool1d", "with ceil_mode and a short last window",
+    "F.avg_pool1d(x, 4, 4, ceil_mode=True)", lambda x: [mean(x[..., :4]), mean(x[..., 4:])],
+    x=[[[1, 2, 3, 4, 5, 6]]], impact="ordinary",
+)
+reported(
+    "unfold-gap-inplace", "unfold", "with gaps, written to in place",
+    "(lambda y: (y.unfold(0, 1, 3).mul_(2), y)[1])(x.clone())", lambda x: x * [2, 1, 1, 2],
+    x=[1, 2, 3, 4], impact="ordinary",
+)
+reported(
+    "std-tiny", "std", "of values near 1e-25", "x.std()", std, x=[-2e-25, 0, 2e-25],
+    impact="extreme",
+)
+
+CTC = "F.ctc_loss({}, torch.tensor([[1]], device=x.device), [1], [1], reduction='sum')"
+ONE_FRAME = [[[-1.386, -0.2877]]]
+reported(
+    "ctc-raw-log-probs", "ctc_loss", "of log-probabilities that don't come from log_softmax",
+    CTC.format("x"), excused(lambda x: -x[0, 0, 1], RAW_LOG_PROBS.excuse), x=ONE_FRAME,
+    advice=RAW_LOG_PROBS.advice, safe_form=RAW_LOG_PROBS.safe_form, impact="ordinary",
+)
+safe_form(
+    RAW_LOG_PROBS.safe_form, "ctc_loss", CTC.format("x.log_softmax(-1)"), {"x": ONE_FRAME},
+    lambda x: logsumexp(x) - x[0, 0, 1], where="straight after log_softmax",
+    title="ctc_loss has the right gradient straight after log_softmax",
+    advice=RAW_LOG_PROBS.advice, impact="ordinary",
 )

@@ -1,4 +1,4 @@
-"""A case declares its right answer in one of two ways: derived from a function, or stated."""
+"""A case declares its right answer in one of three ways: derived, stated, or by differences."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,9 +32,16 @@ class Stated:
 
     reason: str
     output: tuple[float, ...] | None = None
-    grad: tuple[float, ...] | None = None
+    grad: tuple[float | None, ...] | None = None  # None for an element that is left open
     raises: str = ""  # the documented answer to a NaN gradient is an error with this text
     excuse: str = ""
 
 
-Answer = Derived | Stated
+@dataclass(frozen=True)
+class Differenced:
+    """An answer that comes from differences of each build's own forward pass."""
+
+    excuse: str = ""  # why another result is unspecified, and not wrong
+
+
+Answer = Derived | Differenced | Stated

@@ -5,7 +5,7 @@ from __future__ import annotations
 from packaging.version import Version
 
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import Expectation
+from suites.benchmarks.expectation import Expectation
 
 _COMPLEX = "Up to 1.6, PyTorch's notes gave complex gradients JAX's convention, the conjugate one."
 _COSINE = "Before 1.12, cosine_similarity bounded the product of the norms, as its docs then said."

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable
 
 from suites.benchmarks.case import Case, Input
-from suites.benchmarks.judge import ACCURACY, Expectation, ExpectedValue
+from suites.benchmarks.expectation import ACCURACY, Expectation, ExpectedValue
+from suites.benchmarks.differences import awaiting_probe
 from suites.dtypes import FORMATS
 from suites.oracle.analysis import Analysis, Question, analyse
-from suites.oracle.answers import Answer, Derived, Stated
+from suites.oracle.answers import Answer, Derived, Differenced, Stated
 from suites.oracle.rules import REASONS, Open
 
 _RANGE = (
@@ -25,6 +26,8 @@ _LARGEST_TOLERANCE = 0.05  # of the scale: a larger error is never called ok
 
 def expect(case: Case, answer: Answer) -> Expectation:
     """Return what a case's output and gradient should be, with the tolerances of its dtype."""
+    if isinstance(answer, Differenced):
+        return awaiting_probe(case.dtype, case.order, answer.excuse)
     return _stated(case, answer) if isinstance(answer, Stated) else _derived(case, answer)
 
 
@@ -35,14 +38,15 @@ def question_of(case: Case, answer: Derived) -> Question:
 
 
 def _stated(case: Case, answer: Stated) -> Expectation:
-    def targets(values: tuple[float, ...] | None) -> list[ExpectedValue] | None:
-        return None if values is None else [_target(case.dtype, (v, v, v)) for v in values]
+    def target(value: float) -> ExpectedValue:
+        return _target(case.dtype, (value, value, value))
 
+    output, grad = answer.output, answer.grad
     return Expectation(
         "documented",
         answer.reason,
-        targets(answer.output),
-        targets(answer.grad),
+        None if output is None else list(map(target, output)),
+        None if grad is None else [None if value is None else target(value) for value in grad],
         excuse=answer.excuse,
         raises=answer.raises,
     )

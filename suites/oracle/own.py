@@ -3,7 +3,7 @@
 import math
 
 from suites.benchmarks.case import Case
-from suites.benchmarks.judge import ACCURACY, Expectation, ExpectedValue
+from suites.benchmarks.expectation import ACCURACY, Expectation, ExpectedValue
 from suites.dtypes import FORMATS
 
 

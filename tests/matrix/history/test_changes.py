@@ -12,7 +12,8 @@ from matrix.history.changes import findings, kind_of
 from matrix.history.history import History
 from matrix.history.suite import expectations
 from matrix.model import Kind, Result
-from suites.benchmarks.judge import ACCURACY, combined
+from suites.benchmarks.expectation import ACCURACY
+from suites.benchmarks.judge import combined
 from suites.benchmarks.outcome import Outcome
 
 

@@ -1,0 +1,155 @@
+"""Take differences of a build's forward pass around a case's point. No backward pass runs here.
+
+Everything is in float64 on contiguous CPU tensors, so a case's other dtypes, layouts and ways of
+differentiating share one probe. differences.py turns a probe into a right answer.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import random
+from typing import Any
+
+from .case import Case
+from .differences import is_smooth
+from .outcome import Probe
+from .program import IMPORTS, program
+
+# By the order of the derivative. Differences of differences need longer steps to rise above noise.
+_STEP = {1: 2.0**-17, 2: 2.0**-12}
+_NOISE = {1: 2.0**-24, 2: 2.0**-16}  # finer digits than these would differ from build to build
+_DIGITS = 20  # binary ones, which are kept of a larger value
+_RAMP_STEP = 2.0**-15
+_DIRECTIONS = 3
+_SMALL = 2.0**-7  # a smaller element gets steps in proportion to it, so that it keeps its sign
+_NEARBY, _SHIFT_STEP = 2.0**-12, 2.0**-22
+
+
+def probe(case: Case) -> Probe | None:
+    """Return what the forward pass gives around the case's point, or None if it raises there."""
+    plain = Case("", "", "float64", case.expr, case.inputs, case.wrt, case.setup)
+    upstream = tuple(case.upstream or (1.0,))
+    types = tuple(case.input_types)
+    inputs = tuple(t._replace(shape=tuple(t.shape), values=tuple(t.values)) for t in case.inputs)
+    plain = plain._replace(inputs=inputs, wrt=tuple(case.wrt), input_types=types)
+    return _probe(plain._replace(upstream=upstream, order=case.order))
+
+
+@functools.lru_cache(maxsize=64)  # the cases that share a probe run one after another
+def _probe(case: Case) -> Probe | None:
+    try:
+        around = _Surroundings(case)
+    except Exception:  # whatever the reason, this build gives nothing to judge the case by
+        return None
+    found = around.differences()
+    if case.order == 1 and not is_smooth(found):
+        return found._replace(shifts=around.shifts())
+    return found
+
+
+class _Surroundings:
+    """A case's forward pass, as a function of one vector that holds all the elements of `wrt`."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        scope: dict[str, Any] = {"__name__": "__case__"}
+        stages = program(case, "cpu")
+        exec(f"{IMPORTS}\n{stages.setup}\n{stages.inputs}", scope)
+        self._torch = torch = scope["torch"]
+        self._function = eval(f"lambda {', '.join(case.wrt)}: {case.expr}", scope)
+        self._tensors = [scope[name].detach() for name in case.wrt]
+        self._output = self._function(*self._tensors).detach().double().reshape(-1).clone()
+        self._point = torch.cat([tensor.reshape(-1) for tensor in self._tensors])
+        count = self._output.numel()
+        self._weights = self._vector((list(case.upstream or ()) * count)[:count])
+        sizes = map(abs, self._point.tolist())
+        self._units = self._vector([size if 0 < size < _SMALL else 1.0 for size in sizes])
+        self._oblique = self._vector(_oblique(len(self._point)))
+
+    def differences(self) -> Probe:
+        """Return the output, and the differences along each element and each oblique direction."""
+        output = _rounded(self._output.tolist(), _NOISE[1])
+        size, step = len(self._point), _STEP[self._case.order]
+        if not size or not output:
+            return Probe(output, [0.0] * size, [])
+        axes, oblique = self._torch.diag(self._units), self._oblique * self._units
+        moves = [axes, -axes, oblique, 2 * oblique, -oblique, -2 * oblique, 0 * oblique[:1]]
+        values = self._values(self._torch.cat(moves) * step)
+        rises = (values - values[-1]) / step
+        slopes = (rises[:size] - rises[size : 2 * size]) / 2
+        quotients = rises[2 * size : -1].reshape(4, -1) / self._vector([[1], [2], [-1], [-2]])
+        predicted = (self._oblique * slopes).sum(1)
+        lines = self._torch.cat([predicted[None], quotients]).t().tolist()
+        noise = _NOISE[self._case.order]
+        return Probe(
+            output,
+            _rounded((slopes / self._units).tolist(), noise),
+            [_rounded(line, noise) for line in lines],
+        )
+
+    def shifts(self) -> list[list[float]]:
+        """Return, for each input, the range of the slope nearby as all its elements rise at once."""
+        torch = self._torch
+        ways = torch.cat([self._oblique, torch.ones_like(self._point)[None]])
+        nearby = torch.cat([ways, -ways]) * self._units * _NEARBY
+        found, start = [], 0
+        for tensor in self._tensors:
+            shift = torch.zeros_like(self._point)
+            shift[start : start + tensor.numel()] = _SHIFT_STEP
+            start += tensor.numel()
+            slopes = (self._sums(nearby + shift) - self._sums(nearby)) / _SHIFT_STEP
+            ends = [slopes.min().item(), slopes.max().item()]
+            if not all(map(math.isfinite, slopes.tolist())):
+                ends = [math.nan, math.nan]
+            found.append(_rounded(ends, _NOISE[2]))
+        return found
+
+    def _values(self, moves: Any) -> Any:
+        """Return the function whose gradient the case asks for, after each of some moves."""
+        if self._case.order == 1:
+            return self._sums(moves)
+        ramp = [at + 1.0 for tensor in self._tensors for at in range(tensor.numel())]
+        step = _RAMP_STEP * self._units.min().item() / max(ramp)
+        along = self._vector(ramp) * step
+        return (self._sums(moves + along) - self._sums(moves - along)) / (2 * step)
+
+    def _sums(self, moves: Any) -> Any:
+        """Return how far each move raises the weighted outputs. It is NaN outside the domain."""
+        points, batches, start = self._point + moves, [], 0
+        for tensor in self._tensors:
+            batch = points[:, start : start + tensor.numel()].contiguous()
+            batches.append(batch.view(len(points), *tensor.shape).unbind(0))
+            start += tensor.numel()
+        undefined = self._torch.full_like(self._output, math.nan)
+        outputs = []
+        for arguments in zip(*batches):
+            try:
+                # A copy starts its own storage, which an operator such as as_strided can see.
+                output = self._function(*[each.clone() for each in arguments]).reshape(-1).double()
+            except Exception:
+                output = undefined
+            outputs.append(output if output.shape == undefined.shape else undefined)
+        return ((self._torch.stack(outputs).detach() - self._output) * self._weights).sum(1)
+
+    def _vector(self, values: list[Any]) -> Any:
+        return self._torch.tensor(values, dtype=self._torch.float64)
+
+
+@functools.lru_cache(maxsize=None)
+def _oblique(size: int) -> list[list[float]]:
+    """Return directions with no zeros and no ties, which are the same on every Python."""
+    generator = random.Random(size)
+    turns = [[generator.random() * 2 - 1 for _ in range(size)] for _ in range(_DIRECTIONS)]
+    return [[turn * 0.75 + math.copysign(0.25, turn) for turn in row] for row in turns]
+
+
+def _rounded(values: list[float], noise: float) -> list[float]:
+    """Drop the digits that are noise, so that builds which agree store the same bytes."""
+    rounded = []
+    for value in values:
+        if math.isfinite(value):
+            unit = max(noise, math.ldexp(1, math.frexp(value)[1] - _DIGITS))
+            value = round(value / unit) * unit
+        rounded.append(value)
+    return rounded
