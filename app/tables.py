@@ -128,7 +128,7 @@ def brief(result: Result | None) -> Html:
 
 def values(timeline: Timeline) -> Html:
     """Return a table of a case's exact values in each span."""
-    case, expected = timeline.tracked.case, timeline.tracked.expected
+    case, expected = timeline.tracked.case, timeline.expected
     usual_reason = expected.reason if expected else ""
 
     def cells(span: Span) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from suites.benchmarks.case import Case
+from suites.benchmarks.differences import resolved
 from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.judge import judge
 from suites.benchmarks.outcome import SHORTEST_HANG, Outcome
@@ -190,6 +191,10 @@ class Result(NamedTuple):
         """Judge an outcome, and leave its flags out."""
         verdict, reason = judge(expected, outcome)
         return cls(outcome, Verdict(verdict) if verdict else None, reason, [])
+
+    def held_to(self, expected: Expectation | None) -> Expectation | None:
+        """Return its case's right answer, with the values that this build's own probe gave."""
+        return expected and resolved(expected, self.outcome.probe)
 
     @property
     def status(self) -> Status:

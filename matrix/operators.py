@@ -21,7 +21,7 @@ else:  # in a pack
     import tomli as tomllib
 
 # Everything that is called in these is an operator, unless operators.toml says otherwise.
-_HOMES = ("", "nn", "nn.functional", "linalg", "special", "fft", "Tensor", "ops.aten")
+_HOMES = ("", "nn", "nn.functional", "linalg", "special", "fft", "sparse", "Tensor", "ops.aten")
 _MISSING_NAME = re.compile(
     r"AttributeError: (?:module 'torch\S*|'Tensor' object) has no attribute '(\w+)'"
 )
@@ -36,7 +36,8 @@ def resolve(name: str, known: Collection[str]) -> list[str]:
     """
     name = name.strip()
     meant = _spellings(name.removeprefix("torch.").removesuffix("()"))
-    return sorted(op for op in known if op == name or _spellings(op) <= meant)
+    found = sorted(op for op in known if op == name or _spellings(op) <= meant)
+    return found or [op for op in _of_distribution(name.rpartition(".")[2]) if op in known]
 
 
 def is_torchs(op: str) -> bool:
@@ -96,13 +97,13 @@ def _spellings(name: str) -> frozenset[str]:
 def _table() -> dict[str, Any]:
     listed = tomllib.loads(Path(__file__).with_name("operators.toml").read_text(encoding="utf-8"))
     return listed | {
-        key: set(listed[key].split()) for key in ("methods", "functions", "not_operators")
+        key: set(listed[key].split()) for key in ("methods", "views", "functions", "not_operators")
     }
 
 
 @functools.cache
 def _torchs_operators() -> frozenset[str]:
-    return frozenset({*_table()["methods"], *_table()["functions"]})
+    return frozenset({*_table()["methods"], *_table()["views"], *_table()["functions"]})
 
 
 def operators_of(name: str) -> list[str]:
@@ -123,6 +124,12 @@ def of_method(name: str) -> list[str]:
     return operators_of(name) if name.removesuffix("_") in _table()["methods"] else []
 
 
+def _of_distribution(name: str) -> list[str]:
+    """Return the operator that a class of torch.distributions is filed under, if it has cases."""
+    wanted = f"{name.lower().removesuffix('distribution')}distribution"
+    return [op for op in _table()["functions"] if op.replace("_", "") == wanted]
+
+
 def of_path(path: str, is_called: bool) -> list[str]:
     """Return the operators behind a full name in code, such as torch.nn.functional.relu."""
     inside = re.sub(r"^torch\.|(?<=\.)modules\.(\w+\.)?", "", path)
@@ -130,6 +137,10 @@ def of_path(path: str, is_called: bool) -> list[str]:
     home, _, name = inside.rpartition(".")
     if name.endswith("detect_anomaly") or (home == "nn.utils" and name.startswith("clip_grad")):
         return operators_of(name)
+    if home.startswith("nn.utils") and name in _table()["functions"]:
+        return [name]
+    if home.startswith("distributions"):
+        return _of_distribution(name)
     if home not in _HOMES or name in _table()["not_operators"] or name.startswith(_SETTINGS):
         return []
     if home == "Tensor" or (home == "" and not is_called):  # torch.float32 is no operator

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from matrix.history import snapshots
 from matrix.history.history import History
-from matrix.history.suite import all_expectations, built_in_cases
+from matrix.history.suite import built_in_cases, suite_snapshots
 from matrix.measure.lab import Lab, Suite
 from matrix.measure.measurer import Failure, Measurer
 from matrix.store.store import PUBLISHED_STEM, SAME_MEASUREMENT, Store, is_published
@@ -75,7 +75,7 @@ def prepare_to_ship(store: Store) -> None:
     for table in SAME_MEASUREMENT:
         _compact(store, table, revisions)
     shutil.rmtree(store.folder / "asv", ignore_errors=True)
-    snapshots.ship([*History(store).snapshots(), all_expectations()], store.folder)
+    snapshots.ship([*History(store).snapshots(), *suite_snapshots()], store.folder)
 
 
 def _compact(store: Store, table: str, revisions: set[str]) -> None:

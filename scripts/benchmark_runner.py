@@ -85,7 +85,7 @@ def run_with_ten_times_the_cases() -> None:
         return {case.revision: found[originals[case.revision][1].revision] for case in cases}
 
     with (
-        mock.patch("matrix.measure.lab.built_in_cases", lambda: copies),
+        mock.patch("matrix.measure.lab.built_in_cases", lambda _: copies),
         mock.patch("matrix.measure.measurer.expectations", answers),
     ):
         gradwatch()

@@ -3,24 +3,52 @@
 import functools
 import importlib
 import pkgutil
+from typing import NamedTuple
 
 import suites.cases
 from suites.benchmarks.case import Case
 from suites.oracle.answers import Answer
 
+_OF_FORMS = "_calls"  # the ending of a module that declares argument forms
 
-@functools.cache
-def declarations() -> dict[str, tuple[Case, Answer]]:
-    """Return each case with its answer, by revision. Of two that run alike, a titled one stands."""
-    from suites.declare import DECLARED
 
-    for module in pkgutil.iter_modules(suites.cases.__path__, "suites.cases."):
-        importlib.import_module(module.name)
-    found: dict[str, tuple[Case, Answer]] = {}
-    for case, answer in sorted(DECLARED, key=lambda declared: not declared[0].title):
-        found.setdefault(case.revision, (case, answer))
-    return found
+class Declaration(NamedTuple):
+    case: Case
+    answer: Answer
 
 
 def cases() -> list[Case]:
     return [case for case, _ in declarations().values()]
+
+
+@functools.cache
+def declarations() -> dict[str, Declaration]:
+    """Return each case with its answer, by revision."""
+    return {revision: declared for revision, (declared, _) in _standing(True).items()}
+
+
+@functools.cache
+def families() -> dict[str, str]:
+    """Return, by revision, the module in cases/ that declares each case."""
+    return {revision: family for revision, (_, family) in _standing(True).items()}
+
+
+def declaration_of(revision: str) -> Declaration | None:
+    """Return one case with its answer. The argument forms take seconds, and so are tried last."""
+    found = _standing(False).get(revision) or _standing(True).get(revision)
+    return found[0] if found else None
+
+
+@functools.cache
+def _standing(with_forms: bool) -> dict[str, tuple[Declaration, str]]:
+    """Import the families, and return their cases. Of two that run alike, a titled one stands."""
+    from suites.declare import DECLARED
+
+    for module in pkgutil.iter_modules(suites.cases.__path__, "suites.cases."):
+        if with_forms or not module.name.endswith(_OF_FORMS):
+            importlib.import_module(module.name)
+    found: dict[str, tuple[Declaration, str]] = {}
+    in_order = sorted(DECLARED, key=lambda each: (not each[0].title, each[0].probed))
+    for case, answer, family in in_order:
+        found.setdefault(case.revision, (Declaration(case, answer), family))
+    return found

@@ -1,6 +1,8 @@
 """The files in cases/ declare the built-in cases with these functions and constants."""
 
+import inspect
 import re
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 from suites.benchmarks.case import Case, Input
 from suites.dtypes import FORMATS
 from suites.oracle.answers import Answer, Derived, Reference, Stated
+from suites.reach import with_reach
 from suites.revision import revised
 
 FULL = ("float32", "float64")
@@ -35,7 +38,7 @@ _FILLERS = re.compile(r"\b(an?|the|of|input|tensor(?=$))\b")
 
 _Given = Derived | Stated | Reference
 
-DECLARED: list[tuple[Case, Answer]] = []
+DECLARED: list[tuple[Case, Answer, str]] = []  # each with its family
 
 
 @dataclass(frozen=True)
@@ -112,15 +115,18 @@ def safe_form(
     """Declare the safe way to write something. Advice is for any dtype, so it runs in all four."""
     case(name, op, expr, inputs, answer, **fields)
     rounded = from_expression(answer, "a half type rounds its constants and each step's result.")
-    case(name, op, expr, inputs, rounded, **fields | {"dtypes": HALVES, "timed": False})
+    # Spelling out the upstream gradient keeps these apart from an operator's own cases.
+    in_halves = {"upstream": [1], **fields, "dtypes": HALVES, "timed": False}
+    case(name, op, expr, inputs, rounded, **in_halves)
 
 
 def add(declared: Case, answer: Answer) -> None:
     """Put a case into the suite, with a twin that runs without cuDNN where that may matter."""
-    DECLARED.append((revised(declared), answer))
-    if declared.op in _USE_CUDNN and not declared.setup and declared.mode == "backward":
-        if not declared.probed:
-            DECLARED.append((revised(_without_cudnn(declared)), answer))
+    is_elementwise = isinstance(answer, Derived) and answer.elementwise
+    declared, family = with_reach(declared, is_elementwise), _family()
+    DECLARED.append((revised(declared), answer, family))
+    if _gets_a_twin(declared):
+        DECLARED.append((revised(_without_cudnn(declared)), answer, family))
 
 
 def slug(words: str) -> str:
@@ -141,6 +147,27 @@ def from_expression(answer: _Given, cause: str) -> Derived | Stated:
     """
     excuse = f"This comes from the expression, not from an operator: {cause}"
     return replace(answer, excuse=excuse) if isinstance(answer, Stated) else excused(answer, excuse)
+
+
+def _family() -> str:
+    """Return the name of the module whose top level is making a declaration."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    module = next(frame for frame in frames if frame.f_code.co_name == "<module>")
+    return str(module.f_globals["__name__"])
+
+
+def _gets_a_twin(declared: Case) -> bool:
+    """Say whether a case also runs without cuDNN. Of the argument forms, those that reach it do."""
+    if declared.op not in _USE_CUDNN or declared.setup or declared.mode != "backward":
+        return False
+    if not declared.probed:
+        return True
+    shapes = {tensor.name: tensor.shape for tensor in declared.inputs}
+    if declared.op.endswith("_norm"):
+        reaches_cudnn = {"weight", "bias"} <= shapes.keys() and len(shapes["x"]) > 2
+    else:
+        reaches_cudnn = declared.op == "ctc_loss" and "int32" in declared.expr
+    return reaches_cudnn and declared.order == 1 and declared.layout in ("", "channels-last")
 
 
 def _without_cudnn(declared: Case) -> Case:

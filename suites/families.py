@@ -1,11 +1,11 @@
 """Declare the cases of an operator at many points at once."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from suites.benchmarks.case import ORDINARY
 from suites.declare import COMPLEX, FULL, HUGE, LONG, TINY, ByDtype, Repeated, case, slug
 from suites.oracle.answers import Derived, Reference
 from suites.points import CONTROL, EXTREME, Points
@@ -44,6 +44,8 @@ def at_points(
         held_to = answer
         if where == CONTROL and isinstance(answer, Derived):  # nothing excuses a control
             held_to = replace(answer, excuse="", saturates=False)
+        if where.startswith(CONTROL):
+            described["impact"] = ORDINARY
         case(name, op, expr, inputs, held_to, **described)
         for suffix, how in _HIGHER.items() if higher and is_moderate else ():
             further: dict[str, Any] = {**described, **how, "dtypes": FULL}
@@ -101,5 +103,3 @@ def unary(
 
 def _word(number: complex | ByDtype) -> str:
     return number.word if isinstance(number, ByDtype) else f"{number:.8g}".replace("nan", "NaN")
-
-

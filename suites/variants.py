@@ -5,7 +5,7 @@ layout and way runs once for each form, and at zeros once for each operator.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from suites.benchmarks.case import (
@@ -18,7 +18,7 @@ from suites.benchmarks.case import (
     Case,
     Input,
 )
-from suites.declare import DECLARED, add, slug
+from suites.declare import add, slug
 from suites.families import UNEVEN
 from suites.operands import Operand, given
 from suites.oracle.answers import Differenced
@@ -65,13 +65,6 @@ class _Point:
     impact: str = BOUNDARY
 
 
-_WAY_WORDS = {
-    "forward": "in forward mode",
-    "reverse-over-reverse": "reverse over reverse",
-    "reverse-over-forward": "reverse over forward",
-    "vmap-of-grad": "under vmap of grad",
-    "checkpoint": "under checkpointing",
-}
 _has_a_form: set[str] = set()  # the operators
 
 
@@ -110,7 +103,8 @@ def _points(form: Form, treatment: Treatment) -> Iterator[_Point]:
         return tuple(Input(name, operand.shape, tuple(each)) for (name, operand), each in pairs)
 
     ordinary = inputs([operand.ordinary(name) for _, (name, operand) in operands])
-    yield _Point("control", CONTROL, ordinary, ORDINARY)
+    has_mask = "fill" in form.literals
+    yield _Point("control", CONTROL, ordinary, BOUNDARY if has_mask else ORDINARY)
     yield _Point("zeros", "at zeros", inputs([each.zeros(name) for _, (name, each) in operands]))
     some_zeros = [operand.some_zeros(name, turn) for turn, (name, operand) in operands]
     yield _Point("some-zeros", "with some zeros", inputs(some_zeros))
@@ -174,7 +168,7 @@ class _Cases:
             safe_form=treatment.safe_form,
         )
         case = plain._replace(**fields)
-        is_ordinary = point.impact == ORDINARY and case.layout != "expanded"  # whose rows are tied
+        is_ordinary = point.word == "control" and case.layout != "expanded"  # whose rows are tied
         excuse = treatment.excuse or ("" if is_ordinary else treatment.boundary_excuse)
         add(case, Differenced(excuse))
 
@@ -199,11 +193,11 @@ class _Cases:
         for (mode, order), way in WAYS.items():
             if way == "reverse":
                 continue
-            words, expr = _WAY_WORDS[way], self.form.expr
-            if order == 2 and self.point.impact == ORDINARY:
+            words, expr = "", self.form.expr
+            if order == 2 and self.point.word == "control":
                 # A linear operator's own second derivative is 0. Its square's also goes through
                 # the derivative of its backward pass by the upstream gradient.
-                words, expr = f"squared, {words}", f"({expr}).pow(2)"
+                words, expr = "squared", f"({expr}).pow(2)"
             self.add(way, words, mode=mode, order=order, expr=expr)
 
     def _allows(self, layout: str) -> bool:

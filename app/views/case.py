@@ -13,9 +13,18 @@ from app.views.speed import absolute_times
 from matrix.history import wording
 from matrix.history.history import History
 from matrix.history.timelines import Timeline
-from matrix.model import Series, Status, TrackedCase
+from matrix.model import Series, Status
 from matrix.render.data import records
-from matrix.render.timelines import blame, extent, heading
+from matrix.render.timelines import (
+    advice,
+    blame,
+    culprits,
+    extent,
+    heading,
+    reach,
+    safe_form_of,
+    safety,
+)
 from suites.benchmarks.case import Case
 from suites.benchmarks.program import may_give_several, reproducer
 from suites.oracle.curves import curve
@@ -70,17 +79,18 @@ def _stale(name: str, cases: pd.DataFrame) -> None:
 
 def _revision(history: History, at: int) -> None:
     ((main,),) = history.best_timelines([at])
-    case, exact = main.tracked.case, history.exact_timelines(at)
+    case, exact = main.tracked.case, history.distinct_timelines(at)
     markup.show(
         tag("p", tag("code", case.expr), " at ", tag("code", wording.inputs(case))),
         markup.notice(tag("b", blame(main))),
-        _answer(main.tracked),
-        tag("p", case.advice),
+        _answer(main),
+        tag("p", f"{culprits(main)} {advice(main).text}".strip()),
+        markup.remark(reach(case)),
         *map(tables.thread, history.threads_of(main.tracked)),
     )
     for timeline in exact:
         markup.show(tag("h2", f"Values on {timeline.series.name}"), tables.values(timeline))
-    markup.show(_cuda(history, at, [each.series for each in exact]), *_safe_form(history, case))
+    markup.show(_cuda(history, at, [each.series for each in exact]), *_safe_form(history, main))
     plot = st.container()
     markup.show(tag("h2", "Reproducer"), markup.remark("It needs only torch, and is what was run."))
     several = may_give_several(case, (result.outcome for result in main.results))
@@ -94,8 +104,8 @@ def _revision(history: History, at: int) -> None:
         _plot(main)
 
 
-def _answer(tracked: TrackedCase) -> Html:
-    case, expected = tracked.case, tracked.expected
+def _answer(timeline: Timeline) -> Html:
+    case, expected = timeline.tracked.case, timeline.expected
     if expected is None:
         return markup.remark("There is no expected value, so results are only tracked.")
     lead = tag("b", "Your expectation. " if case.own else "The right answer. ")
@@ -116,24 +126,22 @@ def _cuda(history: History, at: int, series: list[Series]) -> Html:
     return tag("div", *map(markup.notice, said))
 
 
-def _safe_form(history: History, case: Case) -> list[Html]:
-    if not case.safe_form:
+def _safe_form(history: History, main: Timeline) -> list[Html]:
+    case, name = main.tracked.case, safe_form_of(main)
+    if not name:
         return []
-    cases = history.cases
-    named = cases[(cases["name"] == case.safe_form) & cases["observed"] & ~cases["own"]]
-    if named.empty:
-        return [tag("h2", "The safe form"), tag("p", markup.badge("not run"), f" {case.safe_form}")]
-    at = int(named.index[int((named["dtype"] == case.dtype).argmax())])
-    ((timeline,),) = history.best_timelines([at])
+    by_dtype = history.in_each_dtype(name)
+    if not by_dtype:
+        return [tag("h2", "The safe form"), tag("p", markup.badge("not run"), f" {name}")]
+    if name == case.name:
+        return [tag("h2", "Where it is safe"), tag("p", safety(by_dtype))]
+    timeline = max(by_dtype, key=lambda each: each.tracked.case.dtype == case.dtype)
     safe = timeline.tracked.case
+    link = markup.case_link(safe.name, safe.dtype, "Its own page")
     return [
         tag("h2", "The safe form, as measured"),
-        tag(
-            "p",
-            tag("code", safe.expr),
-            " ",
-            markup.case_link(safe.name, safe.dtype, "Its own page"),
-        ),
+        tag("p", tag("code", safe.expr), " ", link),
+        tag("p", safety(by_dtype)),
         tables.values(timeline),
     ]
 

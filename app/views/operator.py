@@ -13,6 +13,7 @@ from matrix.history.timelines import Span, Timeline
 from matrix.model import (
     Kind,
     Series,
+    TrackedCase,
 )
 from matrix.render.timelines import extent
 
@@ -39,7 +40,7 @@ def show(history: History) -> None:
     with title:
         markup.show(tag("h1", f"Cases by version: {op}"))
 
-    parts = [markup.remark("Each cell has the verdict and the gradient. ", tables.LEGEND)]
+    parts = [markup.remark("Each cell has the verdict and the derivative. ", tables.LEGEND)]
     shown = history.timelines(series, built_in or own)
     parts += _grids(shown)
     # What that series didn't run is shown where it did run, and a user's cases are kept apart.
@@ -83,11 +84,18 @@ def _grid(timelines: Sequence[Timeline]) -> Html:
         width = column[span.builds[-1]] - column[span.builds[0]] + 1
         return tag("td", tables.brief(span.result), colspan=str(width), title=extent(span.builds))
 
-    rows = [
-        [tables.link_to(each.tracked, each.tracked.case.name), *map(cell, each.spans)]
-        for each in timelines
-    ]
+    rows = [[_name(each.tracked), *map(cell, each.spans)] for each in timelines]
     return markup.table(["Case", *map(extent, runs)], rows, "gw-grid")
+
+
+def _name(tracked: TrackedCase) -> Html:
+    """Return a link to a case. The name of an argument form says little, so its call is added."""
+    link = tables.link_to(tracked, tracked.case.name)
+    return (
+        tag("div", link, tag("div", markup.faint(tracked.case.expr)))
+        if tracked.case.probed
+        else link
+    )
 
 
 def _findings(rows: pd.DataFrame, series: Series) -> list[Html]:

@@ -48,6 +48,6 @@ def _table(history: History, cases: pd.DataFrame) -> Html:
     rows = []
     for timeline in sorted(timelines, key=lambda each: ids.index(each.tracked.id)):
         case = timeline.tracked.case
-        link = tables.link_to(timeline.tracked, case.title or wording.subject(case))
+        link = tables.link_to(timeline.tracked, wording.title(case))
         rows.append([link, story(timeline) or tables.state(timeline.results[-1]), blame(timeline)])
-    return markup.table(["Case", "The gradient", "Is it torch?"], rows)
+    return markup.table(["Case", "What torch gives", "Is it torch?"], rows)

@@ -15,7 +15,7 @@ from matrix.render.timelines import since
 
 _MEANINGS = {
     CRASHES: "The process ends, or gives no result in time.",
-    WRONG: "Mathematics or PyTorch's own rules give another value.",
+    WRONG: "Mathematics, PyTorch's own rules or the build's own forward pass give another value.",
     EXPLOSIONS: "From ordinary inputs, a finite gradient of 1e5 or more, which isnan and isinf "
     "both miss. It is often the true gradient of the documented formula.",
     OWN: "These differ from what your case files expect, end the process, or explode. Nothing here "
@@ -36,7 +36,7 @@ def show(history: History) -> None:
         markup.show(tag("h1", f"What is still wrong in {label}"))
     ran = wording.count(builds[-1].observed, "case")
     parts = [
-        markup.remark(f"Among the {ran} that were run on it. Each operator's plainest case leads.")
+        markup.remark(f"Among the {ran} that were run on it. The likeliest to be met come first.")
     ]
     for heading, faults in history.still_wrong(builds).items():
         by_op: dict[str, list[LastingFault]] = {}
@@ -45,8 +45,8 @@ def show(history: History) -> None:
         cases, ops = wording.count(len(faults), "case"), wording.count(len(by_op), "operator")
         parts += [tag("h2", f"{heading}: {cases} of {ops}"), markup.remark(_MEANINGS[heading])]
         if faults:
-            due = "You expect" if heading == OWN else "Right gradient"
-            headings = ["Operator", "Case", "torch gives", due, "Since", "Builds"]
+            due = "You expect" if heading == OWN else "Right value"
+            headings = ["Operator", "Impact", "Case", "torch gives", due, "Since", "Builds"]
             parts.append(markup.table(headings, (_cells(*of_op) for of_op in by_op.values())))
     markup.show(*parts)
 
@@ -59,8 +59,8 @@ def _newest_full(builds: Sequence[MeasuredBuild]) -> MeasuredBuild:
 
 
 def _cells(lead: LastingFault, *others: LastingFault) -> list[str]:
-    """Return one operator's row: its plainest fault, with the others folded under it."""
-    case, expected = lead.tracked.case, lead.tracked.expected
+    """Return one operator's row: its likeliest fault, with the others folded under it."""
+    case, expected = lead.tracked.case, lead.result.held_to(lead.tracked.expected)
     links = [_link(lead)]
     if others:
         more = (
@@ -69,6 +69,7 @@ def _cells(lead: LastingFault, *others: LastingFault) -> list[str]:
         links.append(markup.folded(f"{len(others)} more", *more))
     return [
         markup.link(case.op, "grid", op=case.op),
+        case.impact,
         tag("div", *links),
         *(_gives(lead), wording.right(expected), since(lead), str(len(lead.builds))),
     ]

@@ -20,11 +20,13 @@ from matrix.builds.specs import Build
 from matrix.errors import Unavailable
 from matrix.folders import atomic, scratch
 from matrix.history import wording
-from matrix.model import RIGHT, Kind, Row, Verdict
+from matrix.model import RIGHT, Kind, Result, Row, Verdict
 from matrix.render.changes import intent
 from matrix.render.terminal import say
 from matrix.render.text import anonymous, code, fenced, table
 from suites.benchmarks.case import Case
+from suites.benchmarks.differences import KINK
+from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.outcome import second_chance
 from suites.benchmarks.program import IMPORTS, program
 from suites.benchmarks.script import Ending
@@ -224,11 +226,17 @@ def _reasons_not_to_file(facts: Facts) -> list[str]:
     return reasons
 
 
+def _expected(facts: Facts) -> Expectation | None:
+    """Return the right answer, with the values that the affected build's own probe gave."""
+    seen = facts.trial.seen[facts.affected].value
+    return seen.held_to(facts.trial.expected) if isinstance(seen, Result) else facts.trial.expected
+
+
 def _title(facts: Facts) -> str:
     case = facts.trial.case
     if facts.focus:
         return f"{facts.focus['sentence']}, from {facts.focus['before']} to {facts.focus['after']}"
-    right = wording.right(facts.trial.expected)
+    right = wording.right(_expected(facts))
     subject = wording.subject(case) if case else facts.trial.name
     due = f", and it should be {right}" if right else ""
     return f"{subject}: {facts.trial.seen[facts.affected].said}{due}"
@@ -266,14 +274,15 @@ def _printed(ending: Ending) -> str:
 
 
 def _values(facts: Facts) -> list[str]:
-    case, expected, seen = facts.trial.case, facts.trial.expected, facts.trial.seen[facts.affected]
+    case, expected, seen = facts.trial.case, _expected(facts), facts.trial.seen[facts.affected]
     parts = [f"**Observed** on {code(str(facts.affected))}: {code(seen.said[:1000])}"]
     if case and expected:
         right = wording.right(expected, 7, 64)
         value = f"{wording.slope_name(case)} {code(right)}. " if right else "no value. "
-        source = (
-            "" if expected.rule in ("user", "documented") else f" ([PyTorch's rules]({_RULES}))"
-        )
+        is_by_rule = not case.probed and expected.rule not in ("user", "documented")
+        source = f" ([PyTorch's rules]({_RULES}))" if is_by_rule else ""
+        if expected.rule == KINK:
+            value = "no single value. "
         reason = "This is the reporter's own expectation." if case.own else expected.reason
         parts.append(f"**Expected**: {value}{reason}{source}")
     elif differences := facts.evidence.differences:

@@ -13,6 +13,7 @@ from matrix.bisect.trials import By, CaseTrial, ScriptTrial, SpeedTrial, Trial
 from matrix.builds.installing import extras_digest, parse_extra
 from matrix.cli import options
 from matrix.errors import BadInput, raise_for
+from matrix.history.suite import operators_with
 from matrix.measure.lab import Lab, Suite
 from matrix.render import data
 from matrix.render.terminal import say
@@ -109,7 +110,8 @@ def bisect(
         trial = ScriptTrial(lab, target, script, _script_operators(script), by)
     else:
         if expr is None:
-            case = _named_case(name, Suite.read(cases, packages), cases, dtype, timing)
+            ops = None if cases else operators_with(str(name))
+            case = _named_case(name, Suite.read(cases, packages, ops), cases, dtype, timing)
         else:
             digest = extras_digest(packages)
             case = _expression_case(

@@ -11,7 +11,7 @@ from matrix.errors import BadInput
 from matrix.history.history import History
 from matrix.render import data
 from matrix.render.text import printable
-from matrix.render.timelines import case_text, cases_text, public_rows
+from matrix.render.timelines import case_text, cases_text, public_rows, safe_form_of
 from matrix.store.store import Store
 
 
@@ -42,10 +42,12 @@ def history(
         texts = [
             cases_text(stored.timelines(series, group), each)
             for group in groups
-            for series in stored.series(group)
+            for series in stored.without_echoes(stored.series(group), group)
         ]
         for tracked in stored.tracked([at for group in singles for at in group]):
-            texts.append(case_text(stored.exact_timelines(tracked.id), stored.threads_of(tracked)))
+            shown = stored.distinct_timelines(tracked.id)
+            safe_form = stored.in_each_dtype(safe_form_of(shown[0]))
+            texts.append(case_text(shown, stored.threads_of(tracked), safe_form))
         print(printable("\n\n".join(texts)))
     options.warn_of_gaps(stored)
 

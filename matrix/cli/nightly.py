@@ -42,7 +42,7 @@ def nightly(
 
     Example: gradwatch nightly --budget 30 --results nightly-data
     """
-    suite = Suite.read(None).of_operators(op)
+    suite = Suite.read(None, ops=op)
     lab = Lab.set_up(results, index, cache_limit, device, timeout)
     lab.check_for_gpu()
     measurer = Measurer(lab, suite if timing else suite.untimed())

@@ -12,7 +12,7 @@ import typer
 from matrix import operators
 from matrix.builds.specs import FORMS
 from matrix.history.history import History
-from matrix.history.suite import built_in_cases
+from matrix.history.suite import built_in_operators
 from matrix.render.terminal import say
 
 NOTHING_MEASURED = "Nothing has been measured yet. Start with `gradwatch run 1.6.0 1.7.0 --op std`."
@@ -111,7 +111,7 @@ def stored_operators(history: History, names: Sequence[str] | None) -> list[str]
         return None
     known = set(history.operators)
     if not all(operators.resolve(name, known) for name in names):
-        known |= {case.op for case in built_in_cases()}
+        known |= set(built_in_operators())
     return operators.resolve_all(names, known)
 
 

@@ -39,7 +39,7 @@ def pack(
         raise BadInput(f"--python needs a version from 3.{OLDEST_PYTHON} on, and got {python!r}.")
     if output.is_dir():
         raise BadInput(f"--output needs a file's name, and {output} is a folder.")
-    suite = Suite.read(cases).of_operators(op)
+    suite = Suite.read(cases, ops=op)
     write_pack(output, f"3.{named[1]}", machine.value, suite, configured_url())
     size = f"{output.stat().st_size / 1e6:.0f} MB"
     say(f"Copy {output} ({size}) to the host, and there run: python {output.name}")

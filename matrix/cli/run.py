@@ -51,7 +51,7 @@ def run(
     if baseline and not timing:
         raise BadInput("--baseline is for timing, so it can't go with --no-timing.")
     packages = [parse_extra(text) for text in with_ or ()]
-    suite = Suite.read(cases, packages).of_operators(op)
+    suite = Suite.read(cases, packages, op)
     lab = Lab.set_up(results, index, cache_limit, device, timeout, packages)
     measurer = Measurer(lab, suite if timing else suite.untimed(), again)
 

@@ -37,7 +37,7 @@ def time(
     Example: gradwatch time 1.6.0 1.7.1 --op std
     """
     packages = [parse_extra(text) for text in with_ or ()]
-    suite = Suite([], Suite.read(cases, packages).timed).of_operators(op)
+    suite = Suite([], Suite.read(cases, packages, None if cases else op).timed).of_operators(op)
     timed = {case.revision: case for case in suite.timed}
     lab = Lab.set_up(results, index, cache_limit, [device], timeout, packages)
     base = specs.only(baseline, lab.resolve(baseline))

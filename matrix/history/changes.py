@@ -26,7 +26,7 @@ from matrix.model import (
     Verdict,
     version_of,
 )
-from suites.benchmarks.case import Case
+from suites.benchmarks.case import EXTREME, IMPACTS, ORDINARY, Case
 from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.judge import differ
 
@@ -36,7 +36,7 @@ DEVICES_DIFFER = "device-dependent"
 PUBLIC = [
     *("case", "op", "dtype", *TARGET, "kind", "before", "after", "adjacent", "sentence"),
     *("verdict_before", "verdict_after", "expr", "revision", "founding", "own", "finding"),
-    *("error", "superseded", "repeats"),
+    *("error", "superseded", "repeats", "impact", "way", "layout"),
 ]
 _IDS = ["case_id", "before_id", "after_id"]
 _FINDING = ["before_id", "after_id", "op", "own"]
@@ -107,8 +107,9 @@ class Comparer:
     def with_repeats_marked(self, changes: pd.DataFrame) -> pd.DataFrame:
         """Mark as `repeats` each change that another track shows as narrowly, or more so.
 
-        The change that it repeats names its hardware in `also_on`. A published change repeats
-        nothing. A repeat that says the very same, down to the hardware, is dropped.
+        A published change can only repeat one of an earlier published track. The change that a
+        user's repeats names its hardware in `also_on`. A repeat that says the very same, down to
+        the hardware, is dropped.
         """
         changes = changes.assign(also_on=pd.Series("", changes.index, "str"))
         told_by = self._repeats(changes)
@@ -117,7 +118,7 @@ class Comparer:
         changes.loc[told_by["row"], "repeats"] = True
         # A repeat that spans several changes saw only their sum, and so vouches for none of them.
         single = told_by.drop_duplicates(["row", "track_other"], keep=False)
-        elsewhere = single[single["hardware"] != single["hardware_other"]]
+        elsewhere = single[(single["hardware"] != single["hardware_other"]) & ~single["published"]]
         where = elsewhere["hardware"].where(
             (elsewhere["start"] == elsewhere["start_other"])
             & (elsewhere["end"] == elsewhere["end_other"]),
@@ -142,13 +143,17 @@ class Comparer:
         before, after = changes["before_id"].to_numpy(), changes["after_id"].to_numpy()
         rows = changes[["case_id", *STEP, "track"]].assign(
             row=changes.index,
+            published=is_published[before] & is_published[after],
             start=ranks[before],
             end=ranks[after],
             was=record.cells_at(before, changes["case_id"].to_numpy()),
             became=record.cells_at(after, changes["case_id"].to_numpy()),
         )
-        own = rows[~(is_published[before] & is_published[after])]
-        both = own.merge(rows, on=["case_id", "device"], suffixes=("", "_other"))
+        first_track = rows.loc[rows["published"], "track"].min()
+        candidates = rows[~rows["published"] | (rows["track"] > first_track)]
+        both = candidates.merge(rows, on=["case_id", "device"], suffixes=("", "_other"))
+        is_earlier = both["published_other"] & (both["track_other"] < both["track"])
+        both = both[~both["published"] | is_earlier]
         is_inside = (both["start"] <= both["start_other"]) & (both["end_other"] <= both["end"])
         is_as_wide = (both["start"] == both["start_other"]) & (both["end"] == both["end_other"])
         goes_first = is_as_wide & (both["track"] < both["track_other"])
@@ -179,7 +184,7 @@ class Comparer:
             version=found["after"], before=found["after"], kind=DEVICES_DIFFER
         )
         kept = ["case", "op", "dtype", "version", "hardware", "sentence", "revision", "expr"]
-        kept += [*names.values(), "kind", "device", "before", "after", "own", "case_id"]
+        kept += [*names.values(), "kind", "device", "before", "after", "own", "impact", "case_id"]
         return found[kept].reset_index(drop=True)
 
     def new_disagreements(self) -> pd.DataFrame:
@@ -230,6 +235,7 @@ class Comparer:
             return table.take(changes[ids].to_numpy()).reset_index(drop=True)
 
         of_case = ["name", "op", "dtype", "expr", "revision", "founding", "own", "superseded"]
+        of_case += ["impact", "way", "layout"]
         cases = beside(record.cases[of_case], "case_id").rename(columns={"name": "case"})
         places = {build.id: (build.label, at) for at, build in enumerate(record.measured)}
         labels = pd.DataFrame(places.values(), list(places), ["label", "place"])
@@ -250,8 +256,9 @@ class Comparer:
         )
         changes = changes.sort_values(["prominence", "case", "dtype"])
         grouped = changes.groupby(_FINDING, sort=False)
-        changes = changes.assign(finding=grouped["sentence"].transform("first"))
-        order = [*TARGET, "after_place", "before_place", "lead"]
+        leads = grouped[["sentence", "kind", "impact"]].transform("first")
+        changes = changes.assign(finding=leads["sentence"], urgency=urgency(leads))
+        order = [*TARGET, "after_place", "before_place", "urgency", "lead"]
         changes = changes.assign(lead=grouped.ngroup()).sort_values(order, kind="stable")
         return changes[[*PUBLIC, *_IDS, "track"]].reset_index(drop=True)
 
@@ -283,7 +290,7 @@ def findings(changes: pd.DataFrame) -> pd.DataFrame:
     told = changes[~changes["repeats"]]
     grouped = told.groupby(_FINDING, sort=False)
     counts = np.zeros((grouped.ngroups, len(KINDS)), int)
-    np.add.at(counts, (grouped.ngroup(), urgency(told)), 1)
+    np.add.at(counts, (grouped.ngroup(), pd.Index(KINDS).get_indexer(pd.Index(told["kind"]))), 1)
     tallies = [
         ", ".join(f"{count} {each}" for each, count in zip(KINDS, row, strict=True) if count)
         for row in counts.tolist()
@@ -292,8 +299,14 @@ def findings(changes: pd.DataFrame) -> pd.DataFrame:
 
 
 def urgency(changes: pd.DataFrame) -> "pd.Series[int]":
-    """Return a number for each change that is least for the most pressing kind."""
-    return pd.Series(pd.Index(KINDS).get_indexer(pd.Index(changes["kind"])), changes.index)
+    """Return a number for each change that is least for the most pressing one.
+
+    Extreme inputs come after the others. Then the kind decides, and then the impact.
+    """
+    kinds = pd.Index(KINDS).get_indexer(pd.Index(changes["kind"]))
+    impacts = pd.Index(IMPACTS).get_indexer(pd.Index(changes["impact"]))
+    is_minor = (changes["impact"] == EXTREME) | (changes["kind"] == Kind.ADDED)
+    return (is_minor * len(KINDS) + kinds) * len(IMPACTS) + impacts
 
 
 def period(label: str) -> str:
@@ -353,14 +366,21 @@ def _difference(tracked: TrackedCase, before: Result, after: Result) -> tuple[st
 def _prominence(case: Case, kind: Kind) -> str:
     """Return a text that sorts first for the change that should lead its finding.
 
-    That is what people have asked about, then what broke, and then the plainest case.
+    That is what people have asked about, then what a program is likeliest to meet, then what broke,
+    and then the plainest case. A case that only starts or stops running comes after all others.
     """
     qualities = (
         case.founding and kind in (Kind.BROKE, Kind.FIXED),
+        kind not in (Kind.ADDED, Kind.REMOVED),
+        kind != Kind.ADDED,
+        case.impact != EXTREME,
         kind == Kind.BROKE,
-        bool(case.title) and kind in (Kind.FIXED, Kind.CHANGED),
-        *(kind == each for each in Kind),
-        case.order == 1 and case.mode == "backward",
+        kind == Kind.FIXED,
+        case.impact == ORDINARY,
+        bool(case.title),
+        case.way == "reverse",
+        not case.layout,
+        not case.probed,
         case.dtype == "float32",
     )
     return "".join("0" if quality else "1" for quality in qualities) + f"{len(case.name):05}"

@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -25,6 +26,7 @@ from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.judge import elements, values_differ
 from suites.benchmarks.outcome import Outcome
 from suites.oracle.eras import earlier_docs, in_its_day
+from suites.reach import with_reach
 from suites.revision import form_of
 from suites.workloads import workloads
 
@@ -32,7 +34,8 @@ _DATE = "datetime64[us, UTC]"
 _BUILD_KEY = [*TARGET, *BUILD, "published"]
 # The columns of a record's tables, with their types.
 _CASES = {
-    **dict.fromkeys(("revision", "name", "op", "dtype", "expr", "title", "rule", "text"), "str"),
+    **dict.fromkeys(("revision", "name", "op", "dtype", "expr", "title", "rule"), "str"),
+    **dict.fromkeys(("impact", "way", "layout"), "str"),
     **dict.fromkeys(("founding", "own", "observed", "superseded"), "bool"),
     "form": "str",  # what a user's case has in common with its other dtypes
     "docs_since": "str",  # the version from which today's docs hold for it
@@ -44,7 +47,7 @@ _BUILDS = {
 }
 _RESULTS = {
     **{"case": "int32", "key": "uint64", "steady": "bool"},
-    **dict.fromkeys(("status", "verdict", "flags", "error", "nodes", "text"), "str"),
+    **dict.fromkeys(("status", "verdict", "flags", "error", "nodes", "first_nan"), "str"),
 }
 
 _HUGE = 1e5
@@ -63,8 +66,10 @@ class Extension:
         self.rejudged: list[int] = []  # the results whose case now expects something else
         self.has_orphans = False  # whether some observations are of a case that isn't stored
         self._base = base
-        cases, edited = _with_new_cases(base.cases, files)
-        self._with_cases = Record(cases, base.builds, base.results, base.grid)
+        cases, case_texts, edited = _with_new_cases(base.cases, files)
+        self._with_cases = replace(
+            base, cases=cases, case_texts=base.case_texts.replaced(case_texts)
+        )
         self._revisions = pa.array(cases["revision"].tolist(), pa.string())
         self._era_of_case, eras = pd.factorize(cases["docs_since"])
         self._eras = [Version(era).release for era in eras]
@@ -82,7 +87,15 @@ class Extension:
         observed = (grid != NOT_RUN).any(axis=0)
         if (observed != cases["observed"]).any():
             cases = cases.assign(observed=observed)
-        self.record = Record(cases, _frame(self._builds, _BUILDS), self._results(edited), grid)
+        results, result_texts = self._results(edited)
+        self.record = Record(
+            cases,
+            _frame(self._builds, _BUILDS),
+            results,
+            grid,
+            self._with_cases.case_texts,
+            base.result_texts.replaced(result_texts),
+        )
 
     def _add(self, batch: Any, published: bool) -> None:
         positions = pc.index_in(batch["revision"], self._revisions)
@@ -150,8 +163,8 @@ class Extension:
             build["observed"] = np.count_nonzero(grid[at] != NOT_RUN)
         return grid
 
-    def _results(self, edited: Sequence[int]) -> pd.DataFrame:
-        """Return the table of results with the new ones judged, and those of edited cases too."""
+    def _results(self, edited: Sequence[int]) -> tuple[pd.DataFrame, dict[int, str]]:
+        """Judge the new results and those of edited cases. Return the table, and their texts."""
         old = self._base.results
         self.rejudged = np.flatnonzero(old["case"].isin(edited)).tolist()
         any_version = Version("0")  # only a user's case is edited, and it has no earlier docs
@@ -161,7 +174,7 @@ class Extension:
         ]
         ids = [*self.rejudged, *range(len(old), len(self._keys))]
         if not ids:
-            return old
+            return old, {}
         pending = [*again, *self._unjudged]
         tracked = self._with_cases.tracked(list({case for case, _, _ in pending}))
         by_id = {each.id: each for each in tracked}
@@ -169,11 +182,13 @@ class Extension:
             _result_row(by_id[case], outcome, version) | {"key": key}
             for (case, outcome, version), key in zip(pending, self._keys[ids], strict=True)
         ]
-        return _replaced(old, _frame(rows, _RESULTS, ids))
+        return _replaced(old, _frame(rows, _RESULTS, ids)), _texts(rows, ids)
 
 
-def _with_new_cases(known: pd.DataFrame, files: Store) -> tuple[pd.DataFrame, list[int]]:
-    """Return the table of cases with those that the files add, and the ids of any they edit."""
+def _with_new_cases(
+    known: pd.DataFrame, files: Store
+) -> tuple[pd.DataFrame, dict[int, str], list[int]]:
+    """Return the table with the files' cases, their texts, and the ids of any that they edit."""
     stored = files.current("cases")
     ids = pd.Index(known["revision"]).get_indexer(pd.Index(stored["revision"].to_pandas()))
     is_wanted = (ids < 0) | stored["own"].to_numpy(zero_copy_only=False).astype(bool)
@@ -183,12 +198,14 @@ def _with_new_cases(known: pd.DataFrame, files: Store) -> tuple[pd.DataFrame, li
         if at < 0 or row["date"] >= known["date"].iloc[at]
     ]
     if not rows:
-        return known, []
+        return known, {}, []
     cases = [case_from(row) for _, row in rows]
     if not all(case.own for case in cases):
         # A built-in case takes its name and its prose from today's suite.
-        today = {case.revision: case for case in (*workloads(), *built_in_cases())}
+        built_in = built_in_cases({case.op for case in cases})
+        today = {case.revision: case for case in (*workloads(), *built_in)}
         cases = [today.get(case.revision, case) for case in cases]
+    cases = [case if case.impact else with_reach(case) for case in cases]
     expected = expectations(cases)
     unused = iter(range(len(known), len(known) + len(rows)))
     places = [at if at >= 0 else next(unused) for at, _ in rows]
@@ -199,12 +216,17 @@ def _with_new_cases(known: pd.DataFrame, files: Store) -> tuple[pd.DataFrame, li
     table = _replaced(known, _frame(new, _CASES, places))
     in_use = newest(table[table["own"]], ["name"])["form"]
     table["superseded"] = table["own"] & ~table["form"].isin(in_use)
-    return table, [at for at, _ in rows if at >= 0]
+    return table, _texts(new, places), [at for at, _ in rows if at >= 0]
+
+
+def _texts(rows: Sequence[Row], ids: Sequence[int]) -> dict[int, str]:
+    return {int(at): row["text"] for at, row in zip(ids, rows, strict=True)}
 
 
 def _case_row(case: Case, expected: Expectation | None) -> Row:
     return {
         **case._asdict(),
+        "way": case.way,
         "rule": expected and expected.rule,
         "docs_since": ".".join(map(str, earlier_docs(case)[0])) or "0",
         "form": form_of(case) if case.own else "",
@@ -229,6 +251,7 @@ def _result_row(tracked: TrackedCase, outcome: Outcome, version: Version) -> Row
         "flags": " ".join(result.flags),
         "error": outcome.error,
         "nodes": " ".join(outcome.nodes),
+        "first_nan": outcome.first_nan,
         "text": json.dumps(result),
     }
 

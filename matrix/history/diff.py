@@ -198,6 +198,6 @@ def _why_unchecked(
 
 def _breaks_first(changes: pd.DataFrame) -> pd.DataFrame:
     of_finding = urgency(changes).groupby([changes[name] for name in ("track", "op", "own")])
-    ordered = changes.assign(urgency=of_finding.transform("min"))
+    ordered = changes.assign(urgency=of_finding.transform("first"))
     ordered = ordered.sort_values(["device", "hardware", "urgency"], kind="stable")
     return ordered.drop(columns="urgency")

@@ -27,7 +27,7 @@ from matrix.history.speed_chains import speed_between
 from matrix.history.timelines import LastingFault, Timeline
 from matrix.model import BuildId, MeasuredBuild, Result, Series, Status, Thread, TrackedCase
 from matrix.store.store import SAME_MEASUREMENT, Store
-from suites.benchmarks.case import Case
+from suites.benchmarks.case import IMPACTS, Case
 
 _WORTH_A_WORD = 300_000  # bytes of new observations, which is about one whole build
 
@@ -79,9 +79,11 @@ class History:
 
     @cached_property
     def cases(self) -> pd.DataFrame:
-        """Return one row for each revision of a case, sorted by operator and name."""
-        cases = self._behaviour["cases"].drop(columns="text")
-        return cases.sort_values(["op", "name", "dtype", "revision"])
+        """Return one row for each revision of a case, sorted by operator, impact and name."""
+        cases = self._behaviour["cases"]
+        ranks = pd.Index(IMPACTS).get_indexer(pd.Index(cases["impact"]))
+        ordered = cases.assign(rank=ranks).sort_values(["op", "rank", "name", "dtype", "revision"])
+        return ordered.drop(columns="rank")
 
     @cached_property
     def operators(self) -> list[str]:
@@ -212,6 +214,32 @@ class History:
     def exact_timelines(self, case: int) -> list[Timeline]:
         """Return a case's exact values along each series that ran it."""
         return [timelines.exact_timeline(self._record, each, case) for each in self.series([case])]
+
+    def without_echoes(self, every: Sequence[Series], cases: Ids) -> list[Series]:
+        """Leave out each published series that says of some cases only what the first does."""
+        first = {build.identity: build for build in every[0].builds} if every else {}
+
+        def is_echo(series: Series) -> bool:
+            has_twins = all(build.published and build.identity in first for build in series.builds)
+            if not has_twins or series.target.device != every[0].target.device:
+                return False
+            theirs = self._record.cells(series.builds, cases)
+            ours = self._record.cells([first[build.identity] for build in series.builds], cases)
+            is_run = (theirs != NOT_RUN) & (ours != NOT_RUN)
+            return not self._comparer.differ(ours[is_run], theirs[is_run]).any()
+
+        return [*every[:1], *(series for series in every[1:] if not is_echo(series))]
+
+    def distinct_timelines(self, case: int) -> list[Timeline]:
+        """Return what `exact_timelines` does, without the series that only repeat the first."""
+        shown = self.without_echoes(self.series([case]), [case])
+        return [timelines.exact_timeline(self._record, each, case) for each in shown]
+
+    def in_each_dtype(self, name: str) -> list[Timeline]:
+        """Return the timelines of a built-in case, one for each dtype that it was measured in."""
+        cases = self.cases
+        named = cases[(cases["name"] == name) & cases["observed"] & ~cases["own"]]
+        return [each for group in self.best_timelines(named.index.tolist()) for each in group]
 
     def threads_of(self, tracked: TrackedCase) -> list[Thread]:
         """Return the threads about a case's changes, and those about what it does."""

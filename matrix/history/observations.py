@@ -23,6 +23,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("reason", "rule"), pa.string()),
         "flags": pa.list_(pa.string()),
         "own": pa.bool_(),
+        **dict.fromkeys(("impact", "way", "layout", "first_nan", "first_inf"), pa.string()),
     }
 )
 # A record leaves these out, so they are read from the store again.
@@ -30,8 +31,12 @@ _FROM_THE_STORE = ["cudnn", "runs", *Run.__annotations__]
 _OF_CASE = {
     "name": "case",
     **{name: name for name in ("op", "expr", "dtype", "revision", "rule", "own")},
+    **{name: name for name in ("impact", "way", "layout")},
 }
-_OF_OUTCOME = ("status", "stage", "error", "shape", "output", "grad", "nodes")
+_OF_OUTCOME = (
+    *("status", "stage", "error", "shape", "output", "grad", "nodes"),
+    *("first_nan", "first_inf"),
+)
 _AT_ONCE = 150_000  # rows
 
 

@@ -9,7 +9,7 @@ are asked for, since a command or a page needs few of them.
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from packaging.version import Version
 
 from matrix.history.snapshots import Snapshot
+from matrix.history.texts import Texts
 from matrix.model import (
     TARGET,
     BuildId,
@@ -46,6 +47,8 @@ class Record:
     builds: pd.DataFrame  # one row for each build and target, published or the user's own
     results: pd.DataFrame  # one row for each distinct outcome of a case, with its verdict
     grid: Cells  # by build and case
+    case_texts: Texts = field(default_factory=Texts)  # each case with its right answer
+    result_texts: Texts = field(default_factory=Texts)
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot) -> "Record":
@@ -57,7 +60,8 @@ class Record:
             own = slice(starts[build], starts[build + 1])
             grid[build] = NOT_RUN if before is None else grid[before]
             grid[build, moved[own]] = results[own]
-        return cls(cases, builds, snapshot["results"], grid)
+        texts = Texts(snapshot["case_texts"]), Texts(snapshot["result_texts"])
+        return cls(cases, builds, snapshot["results"], grid, *texts)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """Return the tables of a snapshot. The grid is kept as each build's moves from the one
@@ -72,6 +76,8 @@ class Record:
             "cases": self.cases,
             "builds": self.builds,
             "results": self.results,
+            "case_texts": self.case_texts.table,
+            "result_texts": self.result_texts.table,
             "moves": pd.DataFrame(np.hstack(moves).T, columns=["build", "case", "result"]),
         }
 
@@ -91,7 +97,7 @@ class Record:
 
     def tracked(self, cases: Ids) -> list[TrackedCase]:
         ids = np.asarray(cases, np.intp)
-        texts, superseded = (self.cases[name].take(ids).tolist() for name in ("text", "superseded"))
+        texts, superseded = self.case_texts.take(ids), self.cases["superseded"].take(ids).tolist()
         found = []
         for at, text, is_superseded in zip(ids.tolist(), texts, superseded, strict=True):
             fields, answer = json.loads(text)
@@ -102,7 +108,7 @@ class Record:
     def decoded(self, results: Iterable[int]) -> dict[int, Result]:
         """Return results by their ids. NOT_RUN has no entry."""
         ids = sorted(set(map(int, results)) - {NOT_RUN})
-        fields = map(json.loads, self.results["text"].take(ids).tolist())
+        fields = map(json.loads, self.result_texts.take(ids))
         return {
             at: Result(Outcome.from_json(outcome), verdict and Verdict(verdict), reason, flags)
             for at, (outcome, verdict, reason, flags) in zip(ids, fields, strict=True)
@@ -186,10 +192,11 @@ def _measured_builds(table: pd.DataFrame) -> list[MeasuredBuild]:
 
 
 def series_of(builds: Sequence[MeasuredBuild]) -> list[Series]:
-    """Return the runs of builds along which neighbours are compared, the published ones first.
+    """Return the runs of builds along which neighbours are compared.
 
-    Each target has one. Where the target is a published one, a user's builds join its series only
-    if they are newer than all of it, and otherwise they make a second series.
+    Each target has one, and the published ones come first, led by the fullest. Where the target is
+    a published one, a user's builds join its series only if they are newer than all of it, and
+    otherwise they make a second series.
     """
     found = []
     for target in sorted({build.target for build in builds}):
@@ -202,7 +209,11 @@ def series_of(builds: Sequence[MeasuredBuild]) -> list[Series]:
         found.append(Series(str(target), target, published + later))
         if own != later:
             found.append(Series(f"{target}, your runs", target, own))
-    return sorted(found, key=lambda series: not series.published)
+
+    def size(series: Series) -> int:
+        return sum(build.observed for build in series.builds if build.published)
+
+    return sorted(found, key=lambda series: (not series.published, -size(series)))
 
 
 def _with_predecessors(builds: pd.DataFrame) -> Iterator[tuple[int, int | None]]:

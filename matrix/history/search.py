@@ -11,6 +11,7 @@ import pandas as pd
 from matrix import operators
 from matrix.history.record import Record
 from matrix.model import Verdict
+from suites.benchmarks.case import EXTREME
 
 MAX_LENGTH = 2000  # characters; enough for a pasted error
 _SYMPTOMS = {
@@ -37,7 +38,7 @@ class Hits:
 
 def search(record: Record, cases: pd.DataFrame, query: str) -> Hits:
     """Rank the cases, which come sorted by name, for what someone typed or pasted."""
-    results = record.results.drop(columns="text")[record.in_use]
+    results = record.results[record.in_use]
     known = cases["op"].unique().tolist()
     words = re.findall(r"[\w.-]*\w", query[:MAX_LENGTH])
     nodes = [word for word in words if re.search(r"\wbackward\d*$", word, re.IGNORECASE)]
@@ -73,7 +74,8 @@ def search(record: Record, cases: pd.DataFrame, query: str) -> Hits:
         published=cases.index.isin(results.loc[shows & is_published, "case"]),
         blamed=cases.index.isin(results.loc[shows & is_blamed, "case"]),
         # A NaN that goes in explains one that comes out, and nobody searches for that.
-        plain=~cases["name"].str.contains(r"(?:^|-)(?:nan|inf)(?:-|$)"),
+        plain=cases["impact"] != EXTREME,
+        reverse=(cases["way"] == "reverse") & (cases["layout"] == ""),
         usual=cases["dtype"] == "float32",
         brief=-cases["name"].str.len(),
     )[is_hit & ~cases["superseded"] & cases.index.isin(results.loc[shows, "case"])]
@@ -84,6 +86,7 @@ def search(record: Record, cases: pd.DataFrame, query: str) -> Hits:
         "plain",
         "founding",
         "titled",
+        "reverse",
         "blamed",
         "usual",
         "brief",

@@ -11,6 +11,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shutil
 import tomllib
 import uuid
@@ -28,18 +29,24 @@ from matrix.model import Row
 from matrix.store.store import Store, is_published
 
 _ROOT = Path(__file__).parents[2]
-# The source files that decide the built-in cases and their right answers.
+# The source files that decide a right answer, beside those that declare its case.
+ORACLE_CODE = (
+    *("suites/oracle/*.py", "suites/dtypes.py"),
+    *("suites/benchmarks/case.py", "suites/benchmarks/expectation.py"),
+)
+# Those that decide the built-in cases and their right answers.
 SUITE_CODE = (
-    *("suites/cases/*.py", "suites/oracle/*.py", "suites/catalog.py", "suites/declare.py"),
-    *("suites/dtypes.py", "suites/families.py", "suites/points.py", "suites/references.py"),
-    *("suites/revision.py", "suites/benchmarks/case.py", "suites/benchmarks/judge.py"),
-    *("suites/forms.py", "suites/operands.py", "suites/variants.py"),
-    *("suites/benchmarks/differences.py", "suites/benchmarks/expectation.py"),
+    *ORACLE_CODE,
+    *("suites/cases/*.py", "suites/catalog.py", "suites/declare.py", "suites/families.py"),
+    *("suites/forms.py", "suites/operands.py", "suites/points.py", "suites/reach.py"),
+    *("suites/references.py", "suites/revision.py", "suites/variants.py"),
+    "suites/benchmarks/conditions.py",
 )
 # Those that decide what follows from a store.
 HISTORY_CODE = (
     *SUITE_CODE,
     *("suites/workloads.py", "suites/benchmarks/outcome.py", "suites/benchmarks/support.py"),
+    *("suites/benchmarks/differences.py", "suites/benchmarks/judge.py"),
     *("matrix/history/*.py", "matrix/store/*.py", "matrix/model.py", "matrix/operators.*"),
 )
 _MANIFEST = "manifest.json"
@@ -221,6 +228,18 @@ def code_digest(patterns: tuple[str, ...]) -> str:
         known.get(_digest(path.read_bytes())) or _meaning(path) for path in _sources(patterns)
     ]
     return _digest(" ".join(meanings).encode())
+
+
+def with_its_imports(module: str) -> tuple[str, ...]:
+    """Return the source file of a module in suites/, and those of the others that it imports."""
+    found, waiting = set(), [module]
+    while waiting:
+        path = waiting.pop().replace(".", "/") + ".py"
+        if path not in found:
+            found.add(path)
+            text = (_ROOT / path).read_text(encoding="utf-8")
+            waiting += re.findall(r"^from (suites\.[\w.]+) import", text, re.MULTILINE)
+    return tuple(sorted(found))
 
 
 def _sources(patterns: Sequence[str]) -> list[Path]:

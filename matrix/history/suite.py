@@ -21,14 +21,46 @@ from suites.workloads import workloads
 _WORTH_A_POOL = 1000  # cases
 
 
+def built_in_operators() -> list[str]:
+    return list(_suite()["cases"]["op"])
+
+
+def built_in_cases(ops: Collection[str] | None = None) -> list[Case]:
+    """Return the cases of some operators, or of all, which takes a few seconds."""
+    chosen = (op for op in built_in_operators() if ops is None or op in ops)
+    return [case for op in chosen for case in _cases_of(op)]
+
+
+def operators_with(name: str) -> list[str]:
+    """Return the operator of the built-in case that has this name, if there is one, in a list."""
+    table = _suite()["cases"]
+    return list(table["op"][table["names"].str.contains(f" {name} ", regex=False)])
+
+
 @functools.cache
-def built_in_cases() -> list[Case]:
-    kept = next(snapshots.recall("suite", _code()), None)
-    if kept is None:
-        kept = Snapshot("suite", _code())
-        kept.frames["cases"] = pd.DataFrame({"text": [json.dumps(catalog.cases())]})
-        snapshots.keep(kept)
-    return list(map(Case.from_json, json.loads(kept["cases"]["text"][0])))
+def _cases_of(op: str) -> list[Case]:
+    table = _suite()["cases"]
+    (text,) = table["text"][table["op"] == op]
+    return list(map(Case.from_json, json.loads(text)))
+
+
+@functools.cache
+def _suite() -> Snapshot:
+    """Return a table with a row for each operator, which holds its cases as JSON."""
+    code = snapshots.code_digest(snapshots.SUITE_CODE)
+    if kept := next(snapshots.recall("suite", code), None):
+        return kept
+    by_op: dict[str, list[Case]] = {}
+    for case in catalog.cases():
+        by_op.setdefault(case.op, []).append(case)
+    rows = [
+        (op, f" {' '.join(case.name for case in cases)} ", json.dumps(cases))
+        for op, cases in by_op.items()
+    ]
+    table = pd.DataFrame(rows, columns=["op", "names", "text"])
+    made = Snapshot("suite", code, frames={"cases": table})
+    snapshots.keep(made)
+    return made
 
 
 def expectations(cases: Collection[Case]) -> dict[str, Expectation | None]:
@@ -47,44 +79,69 @@ def expectations(cases: Collection[Case]) -> dict[str, Expectation | None]:
     return found
 
 
-def all_expectations() -> Snapshot:
-    """Return the right answers to the whole suite, in its order, for shipping them."""
+def suite_snapshots() -> list[Snapshot]:
+    """Return the whole suite and its right answers, for shipping them."""
     texts = _answers(set(catalog.declarations()))
-    return _as_snapshot({revision: texts[revision] for revision in catalog.declarations()})
+    return [_suite(), _as_snapshot({key: texts[key] for key in catalog.declarations()})]
 
 
 def _answers(revisions: set[str]) -> dict[str, str]:
-    """Return at least these right answers as JSON, and work out those that aren't kept."""
+    """Return at least these right answers as JSON, and work out those that aren't kept.
+
+    An answer that was kept before an edit still holds if its own family is as it was.
+    """
     texts: dict[str, str] = {}
-    for kept in snapshots.recall("expectations", _code()):
-        table = kept["expectations"]
-        texts.update(zip(table["revision"].tolist(), table["text"].tolist(), strict=True))
+    kept = list(snapshots.recall("expectations", snapshots.code_digest(snapshots.ORACLE_CODE)))
+    for snapshot in filter(_is_of_this_suite, kept):
+        table = snapshot["expectations"]
+        texts |= _texts(table[table["revision"].isin(revisions)])
         if revisions <= texts.keys():
             return texts
+    for snapshot in kept:
+        table = snapshot["expectations"]
+        texts |= _texts(table[table["family"] == table["revision"].map(_family_digests())])
     # They are taken in the suite's order, where the cases that share an analysis lie together.
     wanted = [key for key in catalog.declarations() if key in revisions and key not in texts]
-    if not wanted:
-        return texts
-    if len(wanted) < _WORTH_A_POOL:
-        texts.update(zip(wanted, map(_worked_out, wanted), strict=True))
-    else:
-        logging.info("Working out the right answers to %s cases, once.", f"{len(wanted):,}")
+    # A probed case has next to nothing to work out, since each build gives its own values.
+    slow = [key for key in wanted if not catalog.declarations()[key].case.probed]
+    if len(slow) >= _WORTH_A_POOL:
+        logging.info("Working out the right answers to %s cases, once.", f"{len(slow):,}")
         with busy(), ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-            texts.update(zip(wanted, pool.map(_worked_out, wanted, chunksize=200), strict=True))
-    snapshots.keep(_as_snapshot(texts))
+            texts.update(zip(slow, pool.map(_worked_out, slow, chunksize=200), strict=True))
+    texts |= {key: _worked_out(key) for key in wanted if key not in texts}
+    if wanted or not any(map(_is_of_this_suite, kept)):
+        snapshots.keep(_as_snapshot(texts))
     return texts
+
+
+def _texts(table: pd.DataFrame) -> dict[str, str]:
+    return dict(zip(table["revision"].tolist(), table["text"].tolist(), strict=True))
+
+
+def _is_of_this_suite(snapshot: Snapshot) -> bool:
+    return bool(snapshot["suite"]["code"][0] == snapshots.code_digest(snapshots.SUITE_CODE))
+
+
+@functools.cache
+def _family_digests() -> dict[str, str]:
+    """Return, by revision, a digest of the code that declares a case."""
+    families = catalog.families()
+    files = {family: snapshots.with_its_imports(family) for family in set(families.values())}
+    return {key: snapshots.code_digest(files[family]) for key, family in families.items()}
 
 
 def _as_snapshot(texts: dict[str, str]) -> Snapshot:
     table = pd.DataFrame({"revision": list(texts), "text": list(texts.values())})
-    return Snapshot("expectations", _code(), frames={"expectations": table})
-
-
-def _code() -> str:
-    return snapshots.code_digest(snapshots.SUITE_CODE)
+    frames = {
+        "expectations": table.assign(family=table["revision"].map(_family_digests())),
+        "suite": pd.DataFrame({"code": [snapshots.code_digest(snapshots.SUITE_CODE)]}),
+    }
+    return Snapshot("expectations", snapshots.code_digest(snapshots.ORACLE_CODE), frames=frames)
 
 
 def _worked_out(revision: str) -> str:
     from suites.oracle.expect import expect
 
-    return json.dumps(expect(*catalog.declarations()[revision]))
+    declared = catalog.declaration_of(revision)
+    assert declared
+    return json.dumps(expect(*declared))

@@ -47,7 +47,7 @@ def between(case: Case | None, ops: list[str], before: Version, after: Version) 
     if case and not case.own:
         lasting = [thread for thread in all_threads() if not thread.release]
         return [thread for thread in (*dated, *lasting) if names_in(thread).match(case.name)]
-    names = {each.name for each in built_in_cases() if each.op in ops} if dated else ()
+    names = {each.name for each in built_in_cases(ops)} if dated else ()
     return [thread for thread in dated if any(map(names_in(thread).match, names))]
 
 

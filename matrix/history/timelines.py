@@ -8,6 +8,8 @@ import pandas as pd
 
 from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
 from matrix.model import MeasuredBuild, Result, Series, Status, TrackedCase, Verdict
+from suites.benchmarks.case import IMPACTS
+from suites.benchmarks.expectation import Expectation
 
 CRASHES, WRONG, EXPLOSIONS = "Crashes and hangs", "Wrong results", "Silent explosions"
 OWN = "Your own cases"
@@ -32,6 +34,12 @@ class Timeline:
     @property
     def results(self) -> list[Result]:
         return [span.result for span in self.spans if span.result]
+
+    @property
+    def expected(self) -> Expectation | None:
+        """Return the right answer. If each build gives its own, this is the newest one's."""
+        probed = [result for result in self.results if result.outcome.probe]
+        return probed[-1].held_to(self.tracked.expected) if probed else self.tracked.expected
 
     @property
     def has_run(self) -> bool:
@@ -149,7 +157,7 @@ def _look(result: Result) -> str:
 
 
 def still_wrong(record: Record, builds: Sequence[MeasuredBuild]) -> dict[str, list[LastingFault]]:
-    """Return the faults of the last of the builds, by heading, with the plainest first."""
+    """Return the faults of the last of the builds, by heading, the likeliest to be met first."""
     results = record.results
     ends = record.has_status(Status.CRASHED, Status.TIMED_OUT) & record.is_steady
     is_wrong = record.where(results["verdict"] == Verdict.WRONG)
@@ -186,7 +194,8 @@ def _lasting(
 
     def prominence(fault: LastingFault) -> tuple[object, ...]:
         case = fault.tracked.case
-        plainness = case.dtype != "float32", len(case.name), case.op, case.name, case.dtype
-        return not case.title, -len(fault.builds), *plainness
+        is_varied = case.way != "reverse", bool(case.layout), case.dtype != "float32"
+        names = len(case.name), case.op, case.name, case.dtype
+        return IMPACTS.index(case.impact), not case.title, *is_varied, -len(fault.builds), *names
 
     return sorted(faults, key=prominence)

@@ -7,6 +7,7 @@ from typing import Any
 
 from matrix.model import Result, Status, Target
 from suites.benchmarks.case import Case
+from suites.benchmarks.differences import KINK
 from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.judge import differing_parts, values_differ
 from suites.benchmarks.outcome import SHORTEST_HANG, Outcome
@@ -17,6 +18,13 @@ _IN_FULL = 64
 WITHIN_ROUNDING = "This is right only within rounding"
 _NOTICEABLE = 0.05  # of the true value: a larger gap shows in the first two digits
 _ORACLE_NOISE = 1e-30  # a true value below this may be the oracle's own rounding of 0
+_WAYS = {
+    "forward": "in forward mode",
+    "reverse-over-reverse": "reverse over reverse",
+    "reverse-over-forward": "reverse over forward",
+    "vmap-of-grad": "under vmap of grad",
+    "checkpoint": "under checkpointing",
+}
 _ENDINGS: dict[str, str] = {
     Status.RAISED: "an error",
     Status.CRASHED: "a crash",
@@ -84,6 +92,7 @@ def gives(case: Case, expected: Expectation | None, result: Result) -> str:
     if outcome.status != Status.RAN:
         return summary(outcome)
     text = f"{slope_name(case)} {summary(outcome)}"
+    expected = result.held_to(expected)
     if expected and expected.output and outcome.output:
         due = [target.value for target in expected.output for _ in range(expected.copies)]
         if values_differ(outcome.output, due, expected.output, case.dtype):
@@ -93,7 +102,7 @@ def gives(case: Case, expected: Expectation | None, result: Result) -> str:
 
 def right(expected: Expectation | None, digits: int = 4, most: int = _SHOWN) -> str:
     """Return the expected gradient, or nothing if none is expected."""
-    if expected is None or expected.grad is None:
+    if expected is None or expected.grad is None or expected.rule == KINK:
         return ""
     texts = [number(target.value, digits) if target else "any" for target in expected.grad]
     if len(set(texts)) == 1:
@@ -127,9 +136,18 @@ def inputs(case: Case) -> str:
     return ", ".join(f"{t.name} = {literal(t, case.type_of(t))[:500]}" for t in case.inputs)
 
 
+def with_way(case: Case, words: str) -> str:
+    """Add to some words for a case how it is differentiated, unless that is plain reverse mode."""
+    return f"{words}, {_WAYS[case.way]}" if case.way in _WAYS else words
+
+
+def title(case: Case) -> str:
+    return with_way(case, case.title) if case.title else subject(case)
+
+
 def subject(case: Case) -> str:
     """Return what a sentence about a case starts with, such as "std at a constant input"."""
-    named = f"{case.op} {case.where}" if case.where else case.name
+    named = with_way(case, f"{case.op} {case.where}" if case.where else case.name)
     return named if case.dtype == "float32" else f"{named}, in {case.dtype}"
 
 

@@ -15,7 +15,7 @@ from matrix.builds.installing import Extra, extras_digest, with_extras
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.errors import BadInput, Unavailable
-from matrix.history.suite import built_in_cases
+from matrix.history.suite import built_in_cases, built_in_operators
 from matrix.measure.machine import NO_GPU, Machine, this_machine
 from matrix.store.store import Store
 from suites import casefile
@@ -103,20 +103,26 @@ class Suite:
     with_names: bool = False  # each build's public Python names are recorded too
 
     @classmethod
-    def read(cls, file: Path | None, packages: Sequence[Extra] = ()) -> "Suite":
-        """Return the cases of a user's file, or else the built-in ones."""
+    def read(
+        cls, file: Path | None, packages: Sequence[Extra] = (), ops: Sequence[str] | None = None
+    ) -> "Suite":
+        """Return a user's cases, or else the built-in ones, of all operators or of some."""
         if file is None:
             if packages:
                 raise BadInput(
                     "--with installs a package for your own cases, so it needs --cases FILE."
                 )
-            cases = built_in_cases()
-            return cls(cases, [*workloads(), *(case for case in cases if case.timed)], True)
+            # Reading every case takes seconds, so those of other operators are left unread.
+            cases = built_in_cases(
+                operators.resolve_all(ops, built_in_operators()) if ops else None
+            )
+            timed = [*workloads(), *(case for case in cases if case.timed)]
+            return cls(cases, timed, with_names=True).of_operators(ops)
         try:
             cases = casefile.read(file, extras_digest(packages))
         except casefile.BadCaseFile as error:
             raise BadInput(error) from error
-        return cls(cases, [case for case in cases if case.timed])
+        return cls(cases, [case for case in cases if case.timed]).of_operators(ops)
 
     def of_operators(self, names: Sequence[str] | None) -> "Suite":
         """Keep the operators that `--op` names, if it names any."""

@@ -8,7 +8,9 @@ from matrix.history.timelines import LastingFault, Span, Timeline
 from matrix.model import RIGHT, MeasuredBuild, Row, Status, Thread, TrackedCase, Verdict
 from matrix.render.changes import intent
 from matrix.render.text import aligned
+from suites.advice import Advice, advice_on_failure
 from suites.benchmarks.case import Case
+from suites.benchmarks.conditions import in_words
 
 
 def extent(builds: Sequence[MeasuredBuild]) -> str:
@@ -80,7 +82,7 @@ def _against_the_users_grad(runs: list[tuple[Verdict, list[MeasuredBuild]]]) -> 
 
 def heading(tracked: TrackedCase) -> str:
     """Return a case's title, which marks a user's case as theirs."""
-    return marked(tracked, tracked.case.title or wording.subject(tracked.case))
+    return marked(tracked, wording.title(tracked.case))
 
 
 def marked(tracked: TrackedCase, name: str) -> str:
@@ -114,10 +116,72 @@ def since(fault: LastingFault) -> str:
     return first.label
 
 
-def case_text(timelines: Sequence[Timeline], threads: Sequence[Thread]) -> str:
+def advice(timeline: Timeline) -> Advice:
+    """Return a case's own advice, or its operator's if the newest build fails on it."""
+    case = timeline.tracked.case
+    fails = any({"nan", "inf", "huge"} & set(result.flags) for result in timeline.results[-1:])
+    general = advice_on_failure(case) if fails and not case.advice else None
+    return general or Advice(case.advice, case.safe_form)
+
+
+def safe_form_of(timeline: Timeline) -> str:
+    """Return the name of the safe form to show with a case, which may be the case itself."""
+    case = timeline.tracked.case
+    is_safe_form = case.name.endswith("-safe") and not case.own
+    return case.name if is_safe_form else advice(timeline).safe_form
+
+
+def safety(timelines: Sequence[Timeline]) -> str:
+    """Say where a safe form isn't safe, from its timeline in each dtype."""
+    unsafe, safe, lacking = [], [], []
+    for timeline in timelines:
+        dtype = timeline.tracked.case.dtype
+        runs = itertools.groupby(timeline.spans, _gives_nan_or_inf)
+        failing = [[b for span in spans for b in span.builds] for fails, spans in runs if fails]
+        if failing:
+            unsafe.append(f"in {dtype} on {' and '.join(map(extent, failing))}")
+        elif timeline.has_run:
+            safe.append(dtype)
+        else:
+            lacking.append(dtype)
+    said = []
+    if unsafe:
+        said.append(f"It isn't safe everywhere: it gives NaN or inf {'; '.join(unsafe)}.")
+    if safe:
+        said.append(f"In {', '.join(safe)}, no measured build gives NaN or inf for it.")
+    if lacking:
+        said.append(f"No measured build runs it in {', '.join(lacking)}.")
+    return " ".join(said)
+
+
+def _gives_nan_or_inf(span: Span) -> bool:
+    return span.result is not None and bool({"nan", "inf"} & set(span.result.flags))
+
+
+def reach(case: Case) -> str:
+    """Say how likely a case is to be met, and by which calls."""
+    condition = in_words(case.condition or "[]")
+    calls = f"A call of {case.op} is like it if {condition}." if condition else ""
+    return f"Impact: {case.impact}. {calls}".strip()
+
+
+def culprits(timeline: Timeline) -> str:
+    """Name the backward functions that first return an inf and a NaN, where that last happened."""
+    for span in reversed(timeline.spans):
+        outcome = span.result and span.result.outcome
+        if outcome and (outcome.first_inf or outcome.first_nan):
+            named = [(outcome.first_inf, "an inf"), (outcome.first_nan, "a NaN")]
+            said = [f"{name} is the first to return {what}" for name, what in named if name]
+            return f"On {span.builds[-1].label}, {', and '.join(said)}."
+    return ""
+
+
+def case_text(
+    timelines: Sequence[Timeline], threads: Sequence[Thread], safe_form: Sequence[Timeline] = ()
+) -> str:
     """Lay out one case for a terminal: its right answer, and its exact values in each series."""
     tracked = timelines[0].tracked
-    case, expected = tracked.case, tracked.expected
+    case, expected = tracked.case, timelines[0].expected
     lines = [heading(tracked), f"{case.expr} at {wording.inputs(case)}"]
     if right := wording.right(expected, 7, 64):
         lines.append(f"The expected {wording.slope_name(case)} is {right}.")
@@ -130,8 +194,13 @@ def case_text(timelines: Sequence[Timeline], threads: Sequence[Thread]) -> str:
         lines += ["", said, aligned(table)]
     for thread in threads:
         lines += ["", f"Upstream, {intent(thread)}: {thread.url}", thread.note]
-    if case.advice:
-        lines += ["", case.advice]
+    notes = [culprits(timelines[0]), advice(timelines[0]).text]
+    if safe_form:
+        safe = safe_form[0].tracked.case
+        lead = "" if safe.name == case.name else f"The safe form, {safe.name}, is {safe.expr}. "
+        notes.append(lead + safety(safe_form))
+    if any(notes):
+        lines += ["", *filter(None, notes)]
     return "\n".join(lines)
 
 
@@ -157,15 +226,20 @@ def cases_text(timelines: Sequence[Timeline], each: bool) -> str:
         for timeline in timelines
         if each or timeline.is_notable or timeline.tracked.case.own
     ]
-    table = [["case", "version", "verdict", "gradient"]]
+    variants = [] if each else _variants(shown)
+    table = [["case", "version", "verdict", "derivative", "call"]]
     for timeline in shown:
-        name = marked(timeline.tracked, timeline.tracked.case.name)
-        for span in timeline.spans:
-            table.append([name, extent(span.builds), *_brief_cells(span)])
-            name = ""
+        case = timeline.tracked.case
+        name, call = marked(timeline.tracked, case.name), case.expr if case.probed else ""
+        for span in timeline.spans if timeline.tracked.id not in variants else ():
+            table.append([name, extent(span.builds), *_brief_cells(span), call])
+            name = call = ""
     lines = [f"On {timelines[0].series.name}, in {timelines[0].tracked.case.dtype}."]
     if shown:
         lines.append(aligned(table))
+    if variants:
+        count = wording.count(len(variants), "more case")
+        lines.append(f"{count} of those calls had the same verdicts. --each lists them.")
     listed = {timeline.tracked.id for timeline in shown}
     rest = [timeline for timeline in timelines if timeline.tracked.id not in listed]
     if steady := sum(timeline.has_run for timeline in rest):
@@ -175,6 +249,21 @@ def cases_text(timelines: Sequence[Timeline], each: bool) -> str:
     if steady < len(rest):
         lines.append(f"{wording.count(len(rest) - steady, 'case')} couldn't run on any build.")
     return "\n".join(lines)
+
+
+def _variants(timelines: Sequence[Timeline]) -> list[int]:
+    """Return the ids of the cases that only repeat the verdicts of an earlier one of their form."""
+    seen, repeating = set(), []
+    for timeline in timelines:
+        case = timeline.tracked.case
+        verdicts = [
+            (span.builds[0], span.result and span.result.verdict) for span in timeline.spans
+        ]
+        key = (*case.name.split("-")[:2], *verdicts)  # a name starts with its form's
+        if case.probed and key in seen:
+            repeating.append(timeline.tracked.id)
+        seen.add(key)
+    return repeating
 
 
 def _brief_cells(span: Span) -> list[str]:
@@ -193,6 +282,7 @@ def public_rows(timeline: Timeline) -> list[Row]:
         {
             "case": case.name,
             **{name: getattr(case, name) for name in ("op", "dtype", "expr", "revision")},
+            **{name: getattr(case, name) for name in ("impact", "way", "layout")},
             **timeline.series.target.columns(),
             "first": span.builds[0].label,
             "last": span.builds[-1].label,

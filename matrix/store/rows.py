@@ -83,7 +83,8 @@ def interpreted(case: Case, outcome: Outcome) -> Outcome:
         return outcome
     if case.own and operators.meant_in(outcome.error):
         return outcome._replace(status=Status.RAISED.value)
-    return outcome._replace(status=status_of_error(case, outcome.stage, outcome.error))
+    status = status_of_error(case, outcome.stage, outcome.error, outcome.probe is not None)
+    return outcome._replace(status=status)
 
 
 def outcomes_in(observations: Any) -> list[Outcome]:

@@ -69,7 +69,7 @@ class Case(NamedTuple):
     layout: str = ""  # one of LAYOUTS, for the inputs or after UPSTREAM; empty if contiguous
     probed: bool = False  # differences of the forward pass are taken too, to judge it by
     impact: str = ""  # one of IMPACTS
-    condition: str = ""  # when a live call is like this case: see conditions.py
+    condition: str = ""  # when a live call is like this case: conditions.py says how to test that
 
     @property
     def way(self) -> str:

@@ -9,21 +9,20 @@ from __future__ import annotations
 import math
 from typing import Sequence
 
-from .expectation import ACCURACY, Expectation, ExpectedValue
+from .expectation import ACCURACY, DIFFERENCES, Expectation, ExpectedValue
 from .outcome import Probe
 
-# The rules. The first is also that of a case whose probe is still to come.
-DIFFERENCES, KINK, NO_DIFFERENCES = "differences", "kink", "no-differences"
+# What the rule `differences` becomes where the function isn't smooth.
+KINK, NO_DIFFERENCES = "kink", "no-differences"
 
 SMOOTH = (
     "Differences of this build's own forward pass, in float64, show the function to be smooth "
     "here, and give this gradient."
 )
-_AWAITED = "Each build is judged by differences of its own forward pass, in float64."
-_REFUSAL = "An operator may refuse a dtype, a layout or a value in its forward pass."
 _KINK = (
-    "The function has a kink here, and the slopes around it are finite. So every valid gradient is "
-    "finite, and where a whole input can rise without meeting the kink, its shares sum to the slope."
+    "Differences of this build's own forward pass show a kink here, with finite slopes around it. "
+    "So every valid gradient is finite, and where a whole input can rise without meeting the kink, "
+    "its shares sum to that slope."
 )
 OPEN_KINK = "The function has a kink here, where differences of the forward pass pick no gradient."
 _ROUGH = (
@@ -40,13 +39,6 @@ _LEAST_DOUBT = 1e-2
 _STEEPEST = 1000  # no valid gradient at a kink is this many times steeper than all the quotients
 
 
-def awaiting_probe(dtype: str, order: int, excuse: str = "") -> Expectation:
-    """Return the expectation of a probed case, which has no values until it is `resolved`."""
-    return Expectation(
-        DIFFERENCES, _AWAITED, excuse=excuse, refusal=_REFUSAL, dtype=dtype, order=order
-    )
-
-
 def is_smooth(probe: Probe) -> bool:
     """Say whether every direction has one slope, on both sides and at both steps."""
     if not _is_finite(probe):
@@ -61,7 +53,7 @@ def is_smooth(probe: Probe) -> bool:
 
 
 def resolved(expected: Expectation, probe: Probe | None) -> Expectation:
-    """Return the expectation with the values that a probe gives. Any other rule's stays as it is."""
+    """Return the expectation with the values that a probe gives, if it awaits any."""
     if expected.rule != DIFFERENCES or expected.grad is not None:
         return expected
     if probe is None:
@@ -88,9 +80,24 @@ def shares_add_up(probe: Probe, grad: Sequence[Sequence[float]], dtype: str) -> 
     for (least, greatest), shares in zip(probe.shifts, grad):
         scale = max(1, abs(least), sum(map(abs, shares)))
         is_one_slope = greatest - least <= _LEAST_DOUBT / 10 * scale
-        if is_one_slope and abs(sum(shares) - least) > max(2 * _LEAST_DOUBT, ACCURACY[dtype]) * scale:
+        margin = max(2 * _LEAST_DOUBT, ACCURACY[dtype]) * scale
+        if is_one_slope and abs(sum(shares) - least) > margin:
             return False
     return True
+
+
+def spread_anew(probe: Probe, grad: dict[str, Sequence[float]], rows: Sequence[int]) -> list[float]:
+    """Return a gradient with the same sums over each input's rows, shared out as the probe does.
+
+    The rows of an expanded tensor are the same memory, so only those sums ever reach a parameter.
+    """
+    found: list[float] = []
+    for values, count in zip(grad.values(), rows):
+        slopes = probe.slopes[len(found) : len(found) + len(values)]
+        width = len(values) // max(count, 1)
+        excess = [(sum(values[at::width]) - sum(slopes[at::width])) / count for at in range(width)]
+        found += [slope + excess[at % width] for at, slope in enumerate(slopes)]
+    return found
 
 
 def _near(values: Sequence[float], expected: Expectation) -> list[ExpectedValue]:

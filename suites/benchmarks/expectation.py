@@ -15,6 +15,9 @@ ACCURACY = {
     "complex128": 1e-8,
 }
 
+# The rule of a case that has no values of its own, until a build's probe gives them.
+DIFFERENCES = "differences"
+
 
 class ExpectedValue(NamedTuple):
     """What one element of an output or a gradient should be."""
@@ -32,9 +35,8 @@ class Expectation(NamedTuple):
     rule: str
     reason: str
     output: Sequence[ExpectedValue] | None = None
-    grad: Sequence[ExpectedValue | None] | None = (
-        None  # flat over `wrt`; None where no rule applies
-    )
+    # This is flat over `wrt`, and None where no rule applies.
+    grad: Sequence[ExpectedValue | None] | None = None
     # Every valid gradient g has g · direction <= limit, for each (direction, limit) here.
     cuts: Sequence[tuple[Sequence[float], float]] = ()
     any_valid: bool = False  # the rule prefers no valid gradient to another
@@ -46,6 +48,10 @@ class Expectation(NamedTuple):
     # With the rule `differences`, each build's probe gives the values, and these the tolerances.
     dtype: str = ""
     order: int = 1
+    # The inputs are moderate, so `overflow` is no excuse unless the output is off as well.
+    is_moderate: bool = False
+    no_graph: str = ""  # why a result of zeros alone is unspecified, and not wrong
+    rows: Sequence[int] = ()  # for each of `wrt`, if it is expanded: how many rows share one memory
 
     @classmethod
     def from_json(cls, fields: list[object]) -> Expectation:

@@ -8,15 +8,17 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Sequence
 
-from .differences import DIFFERENCES, KINK, OPEN_KINK, resolved, shares_add_up
-from .expectation import ACCURACY, Expectation, ExpectedValue
+from .differences import KINK, OPEN_KINK, resolved, shares_add_up, spread_anew
+from .expectation import ACCURACY, DIFFERENCES, Expectation, ExpectedValue
 from .outcome import SHORTEST_HANG, Outcome
+from .support import is_deliberate
 
 INACCURATE = "This is off, but by no more than rounding and cancellation can explain here."
-
-
-
-
+_SHARED_MEMORY = (
+    "The rows of an expanded input are the same memory. This gradient is right in its sum over "
+    "them, and no rule says how that is shared out."
+)
+_DELIBERATE = "torch refuses this on purpose, and its error says why."
 
 
 class Judgement(NamedTuple):
@@ -48,6 +50,9 @@ def _judge_by_differences(expected: Expectation, outcome: Outcome) -> Judgement:
     if outcome.status == "crashed":
         return Judgement("wrong", "A value or an error is due here, and never a crash.")
     found = _judge_by_values(expected, outcome)
+    pardon = _pardon(expected, outcome) if found.verdict == "wrong" else ""
+    if pardon:
+        return Judgement("unspecified", pardon)
     if expected.rule != KINK or found.verdict == "wrong" or outcome.status != "ran":
         return found
     assert outcome.probe and outcome.grad
@@ -56,6 +61,26 @@ def _judge_by_differences(expected: Expectation, outcome: Outcome) -> Judgement:
     if expected.excuse:
         return Judgement("unspecified", expected.excuse)
     return Judgement("wrong", expected.reason)
+
+
+def _pardon(expected: Expectation, outcome: Outcome) -> str:
+    """Say why a result that departs from its probe may be no fault of torch's, if it may."""
+    if expected.overflow and _output_is_off(expected, outcome):
+        return expected.overflow
+    if not (outcome.probe and outcome.grad):
+        return ""
+    if expected.no_graph and not any(outcome.flat_grad):
+        return expected.no_graph
+    if expected.rows:
+        spread = spread_anew(outcome.probe, outcome.grad, expected.rows)
+        if _judge_values(expected, outcome.output or (), spread) != "wrong":
+            return _SHARED_MEMORY
+    return ""
+
+
+def _output_is_off(expected: Expectation, outcome: Outcome) -> bool:
+    pairs = zip(outcome.output or (), expected.output or ())
+    return not all(_within(value, due.value, due.value, due.tolerance) for value, due in pairs)
 
 
 def _judge_by_values(expected: Expectation, outcome: Outcome) -> Judgement:
@@ -67,14 +92,16 @@ def _judge_by_values(expected: Expectation, outcome: Outcome) -> Judgement:
         pardon = (outcome.stage == "forward" and expected.refusal) or expected.excuse
         if pardon:
             return Judgement("unspecified", pardon)
+        if expected.rule != "user" and is_deliberate(outcome.error or ""):
+            return Judgement("unspecified", _DELIBERATE)
     if outcome.status != "ran":
         return Judgement("wrong", f"A value is due here. {expected.reason}")
     of_copies = {_judge_values(expected, *values) for values in elements(expected, outcome)}
     verdict = max(of_copies, key=_SEVERITY.index)
     if verdict in ("wrong", "unspecified") and expected.excuse:
         return Judgement("unspecified", expected.excuse)
-    is_finite = all(map(math.isfinite, [*(outcome.output or ()), *outcome.flat_grad]))
-    if verdict == "wrong" and expected.overflow and not is_finite:
+    may_overflow = [*(outcome.output or ()), *([] if expected.is_moderate else outcome.flat_grad)]
+    if verdict == "wrong" and expected.overflow and not all(map(math.isfinite, may_overflow)):
         return Judgement("unspecified", expected.overflow)
     return Judgement(verdict, INACCURATE if verdict == "unspecified" else expected.reason)
 

@@ -73,7 +73,7 @@ def _run(case: Case, device: str) -> Outcome:
 def _with_culprits(seen: Outcome, case: Case, device: str) -> Outcome:
     """Run a case again, and note the backward functions that first return a NaN and an inf.
 
-    The hooks would cost time and might alter a result, so the outcome itself comes from a plain run.
+    The hooks would cost time and might alter a result, so the outcome comes from a plain run.
     """
     import torch
 

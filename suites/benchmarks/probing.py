@@ -59,7 +59,8 @@ class _Surroundings:
         self._torch = torch = scope["torch"]
         self._function = eval(f"lambda {', '.join(case.wrt)}: {case.expr}", scope)
         self._tensors = [scope[name].detach() for name in case.wrt]
-        self._output = self._function(*self._tensors).detach().double().reshape(-1).clone()
+        self._result = self._function(*self._tensors).detach().clone()
+        self._output = self._result.double().reshape(-1)
         self._point = torch.cat([tensor.reshape(-1) for tensor in self._tensors])
         count = self._output.numel()
         self._weights = self._vector((list(case.upstream or ()) * count)[:count])
@@ -89,7 +90,7 @@ class _Surroundings:
         )
 
     def shifts(self) -> list[list[float]]:
-        """Return, for each input, the range of the slope nearby as all its elements rise at once."""
+        """Return, for each input, the range of the slope nearby as all its elements rise."""
         torch = self._torch
         ways = torch.cat([self._oblique, torch.ones_like(self._point)[None]])
         nearby = torch.cat([ways, -ways]) * self._units * _NEARBY
@@ -121,16 +122,17 @@ class _Surroundings:
             batch = points[:, start : start + tensor.numel()].contiguous()
             batches.append(batch.view(len(points), *tensor.shape).unbind(0))
             start += tensor.numel()
-        undefined = self._torch.full_like(self._output, math.nan)
-        outputs = []
+        outputs, shape = [], self._result.shape
+        undefined = self._torch.full_like(self._result, math.nan)
         for arguments in zip(*batches):
             try:
                 # A copy starts its own storage, which an operator such as as_strided can see.
-                output = self._function(*[each.clone() for each in arguments]).reshape(-1).double()
+                output = self._function(*[each.clone() for each in arguments])
             except Exception:
                 output = undefined
-            outputs.append(output if output.shape == undefined.shape else undefined)
-        return ((self._torch.stack(outputs).detach() - self._output) * self._weights).sum(1)
+            outputs.append(output if output.shape == shape else undefined)
+        flat = self._torch.stack(outputs).detach().double().reshape(len(outputs), -1)
+        return ((flat - self._output) * self._weights).sum(1)
 
     def _vector(self, values: list[Any]) -> Any:
         return self._torch.tensor(values, dtype=self._torch.float64)

@@ -39,16 +39,48 @@ _LACKING_IF_SOUND = re.compile(
     r"|: map::at$|unsopported reduction"  # segment_reduce, for a reduction that it lacks
 )
 
+# By the way of differentiating, how a build says that it can't take an operator that way.
+_LACKING_IN_WAY = {
+    "vmap-of-grad": re.compile(
+        r"vmap: |vmap over |[Bb]atching rule|functorch transforms|got a batched tensor"
+        r"|doesn't have storage|do not have strides"
+    ),
+    "forward": re.compile("stack expects a non-empty TensorList"),  # there is no slope to take
+    "checkpoint": re.compile("Unexpected keyword arguments: use_reentrant"),
+}
 
-def status_of_error(case: Case, stage: str, error: str) -> str:
-    """Return `unsupported` if an error says that torch lacks something, and else `raised`."""
+# An argument form runs on the newest release. So where an older one's forward pass refuses it, that
+# build lacks the form, unless the error is about the values or is a slip inside torch.
+_NOT_ABOUT_THE_FORM = re.compile(
+    r"(?i)singular|positive.definite|is zero|converge|LinAlgError|overflow|internal assert"
+)
+
+# A backward pass that checks its result, and stops where it might depend on an arbitrary phase.
+_DELIBERATE = re.compile(r"specified up to multiplication by")
+
+
+def status_of_error(case: Case, stage: str, error: str, runs_in_float64: bool = True) -> str:
+    """Return `unsupported` if an error says that torch lacks something, and else `raised`.
+
+    `runs_in_float64` is what a probed case's probe showed of its forward pass, if it has had one.
+    """
     if fails_to_import(case, stage):
         return "raised"
     if stage == "inputs" or _TORCH_LACKS.search(error):
         return "unsupported"
-    if not case.own and _LACKING_IF_SOUND.search(error):
+    if case.own:
+        return "raised"
+    lacking_in_way = _LACKING_IN_WAY.get(case.way)
+    if _LACKING_IF_SOUND.search(error) or (lacking_in_way and lacking_in_way.search(error)):
         return "unsupported"
-    return "raised"
+    is_empty = not all(tensor.size for tensor in case.inputs)
+    may_lack_form = case.probed and stage == "forward" and not (runs_in_float64 or is_empty)
+    return "unsupported" if may_lack_form and not _NOT_ABOUT_THE_FORM.search(error) else "raised"
+
+
+def is_deliberate(error: str) -> bool:
+    """Say whether an error in a backward pass is a refusal that torch makes on purpose."""
+    return _DELIBERATE.search(error) is not None
 
 
 def fails_to_import(case: Case, stage: str | None) -> bool:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import gc
 import json
+import os
 import re
+import sys
 import time
 from multiprocessing.connection import Connection
 from typing import Iterable, Iterator, Tuple
@@ -25,7 +29,10 @@ from .workers import (
 )
 
 _ERRATIC = ("crashed", "unstable")
-_PART = 5  # seconds
+_FIRST_PART, _LONGEST_PART = 5, 60  # seconds
+_RARELY = 20_000  # new objects, between two collections of garbage
+_MOST_LANES = 8  # each is a process that runs a share of the cases, through its own workers
+_WORTH_A_LANE, _HAND = 2000, 200  # cases
 
 _Seen = Tuple[Case, Outcome, bool]  # what `observe_all` yields
 
@@ -37,25 +44,56 @@ def sweep(device: str, timeout: float) -> dict[str, int]:
     them as they come.
     """
     gc.disable()  # nothing that is loaded here becomes garbage
-    tasks = {task.case.revision: task for task in plan.read_tasks()}
-    cases = [task.case for task in tasks.values()]
-    import_torch(cases)
+    tasks = plan.read_tasks()
+    import_torch([task.case for task in tasks])
+    gc.set_threshold(_RARELY)
     gc.enable()
     too_old = _describe(device)
+    plan.path(plan.OUTCOMES).write_text("")
+    shares = _shares(tasks, device)
+    if len(shares) == 1:
+        return _run(shares[0], device, timeout, too_old)
+    wrong: dict[str, int] = {}
+    with contextlib.ExitStack() as stack:
+        lanes = [stack.enter_context(forked(_lane, share, device, timeout)) for share in shares]
+        for _, receiver in lanes:
+            for op, count in receiver.recv().items():
+                wrong[op] = wrong.get(op, 0) + count
+    return wrong
+
+
+def _shares(tasks: list[Task], device: str) -> list[list[Task]]:
+    """Deal many built-in cases out among the CPU's cores. Those that share a probe lie together."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    count = min(cores, _MOST_LANES, len(tasks) // _WORTH_A_LANE)
+    if count < 2 or device != "cpu" or any(task.case.own for task in tasks):
+        return [tasks]
+    hands = [tasks[start : start + _HAND] for start in range(0, len(tasks), _HAND)]
+    return [[task for hand in hands[lane::count] for task in hand] for lane in range(count)]
+
+
+def _lane(sender: Connection, tasks: list[Task], device: str, timeout: float) -> None:
+    sender.send(_run(tasks, device, timeout, None))
+
+
+def _run(tasks: list[Task], device: str, timeout: float, too_old: str | None) -> dict[str, int]:
+    """Add the outcomes of some tasks to the file, and count the wrong ones by operator."""
+    by_revision = {task.case.revision: task for task in tasks}
+    cases = [task.case for task in tasks]
     lacking = ((case, Outcome("unsupported", error=too_old), False) for case in cases)
     wrong: dict[str, int] = {}
-    with plan.path(plan.OUTCOMES).open("w") as log:
-        for part in _in_parts(lacking if too_old else observe_all(cases, device, timeout)):
-            running = [_Running(tasks[case.revision], seen, slow) for case, seen, slow in part]
-            _settle(running, device, timeout)
+    for part in _in_parts(lacking if too_old else observe_all(cases, device, timeout)):
+        running = [_Running(by_revision[case.revision], seen, slow) for case, seen, slow in part]
+        _settle(running, device, timeout)
+        with plan.path(plan.OUTCOMES).open("a") as log:
+            fcntl.flock(log, fcntl.LOCK_EX)  # until it is closed, so that lanes don't mix lines
             for each in running:
-                case = each.task.case
-                print(json.dumps([case.revision, each.outcome, each.was_slow]), file=log)
-                if each.verdict:
-                    wrong.setdefault(case.op, 0)
-                if each.verdict == "wrong":
-                    wrong[case.op] += 1
-            log.flush()
+                print(json.dumps([each.task.case.revision, each.outcome, each.was_slow]), file=log)
+        for each in running:
+            if each.verdict:
+                wrong.setdefault(each.task.case.op, 0)
+            if each.verdict == "wrong":
+                wrong[each.task.case.op] += 1
     return wrong
 
 
@@ -92,13 +130,16 @@ class _Running:
 
 
 def _in_parts(seen: Iterable[_Seen]) -> Iterator[list[_Seen]]:
-    """Cut first runs into parts that are settled together, since cases that share a fork gain."""
-    part, start = [], time.monotonic()
+    """Cut first runs into parts that are settled together, since cases that share a fork gain.
+
+    The parts grow, so that a long run needs few forks, and a short one loses little if it is ended.
+    """
+    part, start, length = [], time.monotonic(), _FIRST_PART
     for each in seen:
         part.append(each)
-        if each[0].own or time.monotonic() - start > _PART:
+        if each[0].own or time.monotonic() - start > length:
             yield part
-            part, start = [], time.monotonic()
+            part, start, length = [], time.monotonic(), min(2 * length, _LONGEST_PART)
     yield part
 
 

@@ -46,7 +46,6 @@ def import_torch(cases: Sequence[Case] = ()) -> None:
     for lazy in wanted:
         with contextlib.suppress(Exception):  # then the case that needs it will say why
             __import__(lazy)
-    gc.freeze()  # or each fork would copy all of torch's objects at its first collection
 
 
 def group_of(case: Case) -> str:
@@ -81,6 +80,7 @@ def forked(function: Callable[..., None], *arguments: Any) -> Iterator[tuple[Any
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=function, args=(sender, *arguments))
+    gc.freeze()  # or the child would copy all of this process's objects at its first collection
     process.start()
     sender.close()
     pid = process.pid

@@ -18,7 +18,10 @@ ADDED = "torch.zeros(2, 3, dtype=v.dtype, device=v.device).masked_fill(~mask, fi
 
 forms(
     f"{SDPA}(q, k, v)", [FUSED, PLAIN, GROUPED, GROUPED | {"enable_gqa": True}],
-    [{}, {"is_causal": True}, {"attn_mask": VISIBLE}, {"attn_mask": real(2, 3)}, {"attn_mask": constant(real(1, 3))}],
+    [
+        {}, {"is_causal": True}, {"attn_mask": VISIBLE}, {"attn_mask": real(2, 3)},
+        {"attn_mask": constant(real(1, 3))},
+    ],
     scale=[DEFAULT, -0.5], treatment=HALVES,
 )
 forms(f"{SDPA}(q, k, v, {ADDED})", [FUSED, PLAIN], mask=VISIBLE, fill=FILLS, treatment=HALVES)
@@ -30,18 +33,29 @@ FLAT = [
     {"q": constant([[[[0], [0]]]]), "k": constant([[[[1], [2], [-1]]]]), "v": real(1, 1, 3, 1)},
     {"q": constant([[0], [0]]), "k": constant([[1], [2], [-1]]), "v": real(3, 1)},
 ]
-forms(f"{SDPA}(q, k, v, {ADDED})", FLAT, mask=LAST_ROW_HIDDEN, fill=[*FILLS, -1e4], treatment=HALVES)
+forms(
+    f"{SDPA}(q, k, v, {ADDED})", FLAT, mask=LAST_ROW_HIDDEN, fill=[*FILLS, -1e4], treatment=HALVES,
+)
 forms(f"{SDPA}(q, k, v, mask)", [FUSED, PLAIN], mask=LAST_ROW_HIDDEN, treatment=HALVES)
-forms("F.softmax(v.masked_fill(~mask, fill), 1)", v=real(2, 3), mask=LAST_ROW_HIDDEN, fill=FILLS[1:], treatment=HALVES)
+forms(
+    "F.softmax(v.masked_fill(~mask, fill), 1)", v=real(2, 3), mask=LAST_ROW_HIDDEN, fill=FILLS[1:],
+    treatment=HALVES,
+)
 
-HEADS = "F.multi_head_attention_forward(x, y, y, 2, heads, w, None, None, None, zero, 0.0, u, None, **)"
+HEADS = (
+    "F.multi_head_attention_forward(x, y, y, 2, heads, w, None, None, None, zero, 0.0, u, None, **)"
+)
 LAYER = [{"x": real(2, 1, 2), "y": real(3, 1, 2), "w": real(6, 2), "u": constant(real(2, 2))}]
 MASKS = [
-    {}, {"key_padding_mask": booleans([[0, 0, 1]])}, {"attn_mask": booleans([[0, 1, 0], [0, 1, 1]])},
+    {}, {"key_padding_mask": booleans([[0, 0, 1]])},
+    {"attn_mask": booleans([[0, 1, 0], [0, 1, 1]])},
     {"attn_mask": constant([[0, -inf, 0], [0, -1e9, -1e9]])},
 ]
 forms(
-    f"{HEADS}[0]", LAYER, MASKS, each("heads", "zero", of=[(1, False), (2, True)]), op="multi_head_attention",
-    need_weights=FLAG,
+    f"{HEADS}[0]", LAYER, MASKS, each("heads", "zero", of=[(1, False), (2, True)]),
+    op="multi_head_attention", need_weights=FLAG,
 )
-forms(joined(HEADS), LAYER, op="multi_head_attention", heads=2, zero=False, average_attn_weights=[DEFAULT, False])
+forms(
+    joined(HEADS), LAYER, op="multi_head_attention", heads=2, zero=False,
+    average_attn_weights=[DEFAULT, False],
+)

@@ -27,7 +27,9 @@ DIVISORS = [X, positive(2, 1), positive(), WHOLE, TIE]
 
 # One argument
 
-for op in ["neg", "abs", "sgn", "square", "sin", "cos", "tan", "sinc", "atan", "asinh", "reciprocal"]:
+for op in [
+    "neg", "abs", "sgn", "square", "sin", "cos", "tan", "sinc", "atan", "asinh", "reciprocal",
+]:
     forms(f"torch.{op}(x)", x=X, in_place=True, complex_too=True)
 for op in ["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "sigmoid"]:
     forms(f"torch.{op}(x)", x=X, in_place=True, complex_too=True, treatment=ACTIVATION)
@@ -98,7 +100,12 @@ for op in ["atan2", "hypot"]:
     forms(f"torch.{op}(x, y)", x=real(3), y=X)
 forms("torch.atan2(x, y)", x=X, y=WHOLE)
 forms("torch.copysign(x, y)", x=X, y=[*OTHERS, -0.0], in_place=True)
-forms("torch.nextafter(x, y)", x=X, y=[X, real(2, 1)])
+forms(
+    "torch.nextafter(x, y)", x=X, y=[X, real(2, 1)],
+    treatment=Treatment(
+        boundary_excuse="Where its arguments are equal, nextafter jumps by a step.",
+    ),
+)
 for op in ["logaddexp", "logaddexp2"]:
     forms(f"torch.{op}(x, y)", x=X, y=TENSORS, complex_too=op == "logaddexp", treatment=SATURATES)
 for op in ["xlogy", "special.xlog1py"]:
@@ -106,7 +113,9 @@ for op in ["xlogy", "special.xlog1py"]:
     forms(f"torch.{op}(x, y)", x=[2.0, 0, integers([0, 1, 2])], y=nonnegative(2, 3))
 forms("x.clone().xlogy_(y)", x=X, y=nonnegative(2, 3))
 for op in ["igamma", "igammac"]:
-    forms(f"torch.{op}(a, x)", x=nonnegative(2, 3), a=[constant(positive(2, 3)), constant([1, 2, 5])])
+    forms(
+        f"torch.{op}(a, x)", x=nonnegative(2, 3), a=[constant(positive(2, 3)), constant([1, 2, 5])],
+    )
 forms("torch.special.zeta(s, x)", x=positive(2, 3), s=[constant([2, 3, 1.5]), 2.0])
 forms(in_parts("torch.complex(x, y)"), op="complex", x=X, y=TENSORS)
 forms(in_parts("torch.polar(x, y)"), op="polar", x=[nonnegative(2, 3), X], y=[X, real(2, 1)])
@@ -151,7 +160,10 @@ for op in ["softsign", "tanhshrink", "logsigmoid"]:
 for op in ["elu", "celu"]:
     forms(f"F.{op}(x)", x=X, alpha=[1.0, -1.5, 0.5], in_place=True, treatment=ACTIVATION)
 forms("F.gelu(x)", x=[X, IMAGES], approximate=[DEFAULT, "tanh"], treatment=ACTIVATION)
-forms("F.leaky_relu(x)", x=X, negative_slope=[0.25, -0.5, 2.0, 0.0], in_place=True, treatment=ACTIVATION)
+forms(
+    "F.leaky_relu(x)", x=X, negative_slope=[0.25, -0.5, 2.0, 0.0], in_place=True,
+    treatment=ACTIVATION,
+)
 forms("F.softplus(x)", x=X, beta=[1, 2, -1], threshold=[20, 1], treatment=ACTIVATION)
 forms("F.hardtanh(x, low, high)", each("low", "high", of=[(0, TIE), (-1, 1)]), x=X, in_place=True)
 forms("F.threshold(x, limit, value)", x=X, limit=[0, TIE], value=[0, TIE], in_place=True)
@@ -171,13 +183,30 @@ UNMASKED = "(lambda y: y - (y / x).detach() * x + x)({})"
 for op, shape in [("dropout", (2, 3)), ("dropout1d", (2, 3, 1)), ("dropout2d", (2, 3, 1, 2)),
                   ("dropout3d", (2, 3, 1, 1, 2))]:
     forms(UNMASKED.format(f"F.{op}(x, 0.5)"), op=op, x=positive(*shape), treatment=SEEDED)
-    forms(f"F.{op}(x, p, training)", each("p", "training", of=[(1.0, True), (0.5, False)]), x=real(*shape))
-forms(UNMASKED.format("F.dropout(x.clone(), 0.5, inplace=True)"), op="dropout", x=positive(2, 3), treatment=SEEDED)
-forms(UNMASKED.format("torch.native_dropout(x, 0.5, True)[0]"), op="dropout", x=positive(2, 3), treatment=SEEDED)
-forms("torch.native_dropout(x, p, train)[0]", each("p", "train", of=[(1.0, True), (0.5, False)]), op="dropout", x=X)
-forms(UNMASKED.format("F.rrelu(x, training=True)"), op="rrelu", x=between(-2, -0.25, 2, 3), treatment=SEEDED)
+    forms(
+        f"F.{op}(x, p, training)", each("p", "training", of=[(1.0, True), (0.5, False)]),
+        x=real(*shape),
+    )
+forms(
+    UNMASKED.format("F.dropout(x.clone(), 0.5, inplace=True)"), op="dropout", x=positive(2, 3),
+    treatment=SEEDED,
+)
+forms(
+    UNMASKED.format("torch.native_dropout(x, 0.5, True)[0]"), op="dropout", x=positive(2, 3),
+    treatment=SEEDED,
+)
+forms(
+    "torch.native_dropout(x, p, train)[0]", each("p", "train", of=[(1.0, True), (0.5, False)]),
+    op="dropout", x=X,
+)
+forms(
+    UNMASKED.format("F.rrelu(x, training=True)"), op="rrelu", x=between(-2, -0.25, 2, 3),
+    treatment=SEEDED,
+)
 for op in ["alpha_dropout", "feature_alpha_dropout"]:
-    forms(f"F.{op}(x, p, training)", each("p", "training", of=[(0.0, True), (0.5, False)]), x=IMAGES)
+    forms(
+        f"F.{op}(x, p, training)", each("p", "training", of=[(0.0, True), (0.5, False)]), x=IMAGES,
+    )
 forms("F.gumbel_softmax(x, tau).sum(-1)", x=X, tau=[1.0, 0.25], treatment=SEEDED)
 
 STRAIGHT_THROUGH = Treatment(

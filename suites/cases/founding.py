@@ -242,6 +242,7 @@ for name, where, dim, x in [
         f"prod-{name}", "prod", f"x.prod({dim or ''})", {"x": x},
         along(dim, mp.fprod) if dim else mp.fprod, dtypes=WITH_HALVES,
         where=where, title=f"The gradient of prod {where}", advice=PROD,
+        impact="ordinary" if name == "no-zero" else "",
     )
 founding(
     "prod-single-zero-dim", "prod", "x.prod(0)", {"x": [0.0]}, mp.fprod,

@@ -96,6 +96,7 @@ for name, where, advice, x, upstream in [
         founding(
             f"batch-norm-{mode}-{name}", expr=MODULE.format(mode == "train"), inputs=inputs,
             answer=answer, upstream=upstream, advice=advice, where=f"{words} {where}",
+            impact="ordinary" if name == "ordinary" else "",
             dtypes=WITH_HALVES if is_safe_form else FULL,
             title=f"BatchNorm's input, weight and bias gradients {words} {where}",
         )

@@ -155,7 +155,7 @@ idiom(
     ("x * x.new_tensor([0, 1])", lambda x: [0, x[1]]),
     ("x.masked_fill(x.new_tensor([0, 1]) == 0, 0)", lambda x: [0, x[1]]),
     title="Multiplying by a mask doesn't remove an inf", cause="it multiplies 0 by inf.",
-    advice="Use masked_fill.",
+    advice="Use masked_fill.", impact="boundary",
 )
 idiom(
     "relu-difference", "relu", {"x": [0.0]},
@@ -167,13 +167,17 @@ idiom(
 
 # Outside a function's domain, and on its edge. Both half types can hold a bound of 1e-4.
 
+NEGATIVE, AT_ONE = '[["negative"]]', '[["equals", "1"]]'
 OUTSIDE = "the function has no real value there."
 for op, function in [("sqrt", mp.sqrt), ("log", mp.log), ("rsqrt", lambda x: 1 / mp.sqrt(x))]:
     bound = "1e-2" if op == "rsqrt" else "1e-4"
     idiom(
         f"{op}-of-negative", op, {"x": [-0.5, 4.0]}, (f"x.{op}()", each(function)),
-        (f"x.clamp(min={bound}).{op}()", each(lambda x, f=function, low=float(bound): f(max(x, low)))),
-        title=f"{op} of a negative number gives NaN", cause=OUTSIDE,
+        (
+            f"x.clamp(min={bound}).{op}()",
+            each(lambda x, f=function, low=float(bound): f(max(x, low))),
+        ),
+        title=f"{op} of a negative number gives NaN", cause=OUTSIDE, condition=NEGATIVE,
         advice="Find out why the input is negative. If rounding made it so, clamp it to a small "
         "positive bound. If it is a network's output, pass it through softplus first.",
     )
@@ -190,7 +194,7 @@ idiom(
         "x.sign() * x.abs().clamp(min=1e-4) ** (1 / 3)",
         each(lambda x: mp.sign(x) * mp.cbrt(max(abs(x), 1e-4))),
     ),
-    title="A fractional power of a negative number gives NaN", cause=OUTSIDE,
+    title="A fractional power of a negative number gives NaN", cause=OUTSIDE, condition=NEGATIVE,
     advice="Take the power of the absolute value, kept away from 0, and put the sign back.",
 )
 idiom(
@@ -212,7 +216,7 @@ idiom(
     ),
     title="A focal loss with gamma below 1 gives a NaN gradient at a certain prediction",
     cause="the weight's slope is infinite where the log is 0.",
-    advice="Clamp 1 - p to a small bound before the power.",
+    advice="Clamp 1 - p to a small bound before the power.", condition=AT_ONE,
 )
 
 INSIDE = "clamp(-1 + torch.finfo(w.dtype).eps, 1 - torch.finfo(w.dtype).eps)"
@@ -236,12 +240,13 @@ for op, function in [("acos", mp.acos), ("asin", mp.asin), ("atanh", mp.atanh)]:
         f"{op}-at-bound", op, {"w": [1.0, -1.0]}, (f"w.{op}()", each(function)),
         (f"w.{INSIDE}.{op}()", Stated(CLAMPED, grad=(0, 0))),
         title=f"{op} gives an infinite gradient at 1 and -1",
-        cause="the function is infinitely steep there.", advice=BY_EPS,
+        cause="the function is infinitely steep there.", advice=BY_EPS, condition=AT_ONE,
     )
 idiom(
     "acos-beyond-bound", "acos", {"w": [1.0078125]}, ("w.acos()", each(mp.acos)),
     (f"w.{INSIDE}.acos()", Stated(CLAMPED, grad=(0,))),
     title="acos gives NaN when rounding takes a cosine beyond 1", cause=OUTSIDE, advice=BY_EPS,
+    condition='[["beyond", 1]]',
 )
 idiom(
     "sine-from-cosine", "sqrt", {"w": [1.0]},
@@ -330,7 +335,10 @@ idiom(
 idiom(
     "dice-of-nothing", "div", {"x": [0.0, 0.0], "y": [0.0, 0.0]},
     ("2 * (x * y).sum() / (x + y).sum()", lambda x, y: 2 * (x @ y) / sum(x + y)),
-    ("(2 * (x * y).sum() + 1) / ((x + y).sum() + 1)", lambda x, y: (2 * (x @ y) + 1) / (sum(x + y) + 1)),
+    (
+        "(2 * (x * y).sum() + 1) / ((x + y).sum() + 1)",
+        lambda x, y: (2 * (x @ y) + 1) / (sum(x + y) + 1),
+    ),
     title="A Dice or IoU loss gives NaN when prediction and target are both empty",
     cause="it divides 0 by 0.", advice="Add a smoothing term above and below.", wrt=["x"],
 )
@@ -374,6 +382,7 @@ idiom(
     title="Masking a loss at NaN targets still gives a NaN gradient",
     cause="the masked element gets a zero gradient, and 0 × NaN is NaN.",
     advice="Mask before the square, or replace the NaN targets first.", wrt=["x"],
+    impact="boundary",
 )
 
 # Exponentials that overflow, and masks of -inf

@@ -45,7 +45,10 @@ forms("x.topk(2, sorted=False)[0].sum(-1)", x=X)
 forms("x.sort(**)[0]", x=[X, CUBE], dim=[-1, 0], descending=FLAG, stable=[DEFAULT, True])
 forms("x.msort()", x=X)
 METHODS = ["linear", "lower", "higher", "midpoint", "nearest"]
-forms("x.quantile(q)", x=X, q=[0.375, constant([0, 0.625, 1])], dim=[DEFAULT, 1], keepdim=[DEFAULT, True])
+forms(
+    "x.quantile(q)", x=X, q=[0.375, constant([0, 0.625, 1])], dim=[DEFAULT, 1],
+    keepdim=[DEFAULT, True],
+)
 forms("x.quantile(0.375, 1)", x=X, interpolation=METHODS)
 forms("x.quantile(q, 1)", x=X, q=between(0.0625, 0.9375, 2))
 forms("torch.nanquantile(x + holes, 0.375, 1)", x=X, holes=HOLES, interpolation=METHODS)
@@ -82,17 +85,20 @@ forms("torch.logsumexp(x.masked_fill(mask, fill), 1)", x=X, mask=HIDDEN, fill=FI
 forms("torch.logcumsumexp(x.masked_fill(mask, fill), 1)", x=X, mask=HIDDEN, fill=FILLS)
 forms("torch.logaddexp(x.masked_fill(mask, fill), y)", x=X, y=X, mask=HIDDEN, fill=FILLS)
 
-forms("torch.diff(x)", x=X, n=[DEFAULT, 2], prepend=[DEFAULT, real(2, 1)], append=[DEFAULT, real(2, 2)])
+forms(
+    "torch.diff(x)", x=X, n=[DEFAULT, 2], prepend=[DEFAULT, real(2, 1)],
+    append=[DEFAULT, real(2, 2)],
+)
 forms("torch.diff(x)", x=X, dim=0)
 forms(
-    joined("torch.gradient(x, **)"), op="gradient", x=real(3, 3), spacing=[1.0, 0.5], dim=[DEFAULT, 1],
-    edge_order=[1, 2],
+    joined("torch.gradient(x, **)"), op="gradient", x=real(3, 3), spacing=[1.0, 0.5],
+    dim=[DEFAULT, 1], edge_order=[1, 2],
 )
 for op in ["trapezoid", "cumulative_trapezoid"]:
     forms(f"torch.{op}(y)", [{}, {"dx": 0.5, "dim": 0}, {"x": real(3)}, {"x": X, "dim": 0}], y=X)
 forms(
-    "torch.segment_reduce(x, how)", x=[real(4), real(4, 2)], how=["sum", "mean", "max", "min", "prod"],
-    lengths=integers([1, 3]),
+    "torch.segment_reduce(x, how)", x=[real(4), real(4, 2)],
+    how=["sum", "mean", "max", "min", "prod"], lengths=integers([1, 3]),
 )
 forms(
     "torch.segment_reduce(x, how)", x=real(4), how=["sum", "mean", "max", "min", "prod"],
@@ -117,10 +123,16 @@ forms("F.normalize(x)", x=[X, CUBE], p=[2, 1, 3, inf], dim=[1, 0], eps=[DEFAULT,
 forms(
     "F.cosine_similarity(x, y)", x=X, y=[X, real(1, 3), real(2, 1)], dim=[1, 0], eps=[DEFAULT, 2.0],
 )
-forms("F.pairwise_distance(x, y)", x=X, y=[X, real(3)], p=[2, 1, 3, inf], eps=[DEFAULT, 0], keepdim=FLAG)
+forms(
+    "F.pairwise_distance(x, y)", x=X, y=[X, real(3)], p=[2, 1, 3, inf], eps=[DEFAULT, 0],
+    keepdim=FLAG,
+)
 forms("F.pdist(x, p)", x=[real(3, 2)], p=[2, 1, 3, 1.5, 0.5, 0, inf])
 forms("F.pdist(x)", x=real(1, 2))
-forms("torch.cdist(x, y, p)", x=[real(3, 2), real(2, 2, 2)], y=real(2, 2), p=[2, 1, 3, 1.5, 0.5, 0, inf])
+forms(
+    "torch.cdist(x, y, p)", x=[real(3, 2), real(2, 2, 2)], y=real(2, 2),
+    p=[2, 1, 3, 1.5, 0.5, 0, inf],
+)
 forms(
     "torch.cdist(x, y)", x=real(3, 2), y=[real(2, 2), real(2, 1, 2)],
     compute_mode=["use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"],

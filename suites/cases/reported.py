@@ -8,7 +8,6 @@ from mpmath import mp
 
 from suites.cases.idioms import each
 from suites.cases.linear_algebra import det
-from suites.cases.loss_calls import RAW_LOG_PROBS
 from suites.cases.normalisation import attention
 from suites.declare import Repeated, case, excused, safe_form
 from suites.oracle.answers import Derived, Differenced
@@ -27,6 +26,7 @@ from suites.references import (
     standardize,
     std,
 )
+from suites.variants import Treatment
 
 
 def reported(name: str, op: str, where: str, expr: str, answer: Any, **given: Any) -> None:
@@ -73,7 +73,8 @@ reported(
     Derived(max, elementwise=True), x=[1], y=[1],
 )
 reported(
-    "hardswish-knees", "hardswish", "at its knees", "F.hardswish(x)", each(hardswish), x=[-3, 3]
+    "hardswish-knees", "hardswish", "at its knees", "F.hardswish(x)", each(hardswish), x=[-3, 3],
+    condition='[["equals", "3"]]',
 )
 reported(
     "hardswish-knee-long", "hardswish", "at its knee, in 35 places", "F.hardswish(x)",
@@ -85,7 +86,7 @@ reported(
 )
 reported("pow-zero-zero", "pow", "of 0 to the power 0", "x ** 0", lambda x: 1, x=[0])
 reported(
-    "sinc-second-order", "sinc", "at 0, differentiated twice", "torch.sinc(x)", each(mp.sincpi),
+    "sinc-second-order", "sinc", "at 0", "torch.sinc(x)", each(mp.sincpi),
     x=[0], order=2,
 )
 reported(
@@ -152,7 +153,7 @@ reported(
     lambda x: 1.5 / (((x[0] - x[1]) / 2) ** 2 + 3) ** 1.5, x=[2, 0], impact="ordinary",
 )
 reported(
-    "rrelu-checkpoint", "rrelu", "in training, under checkpointing",
+    "rrelu-checkpoint", "rrelu", "in training",
     "F.rrelu(x, 0.25, 0.25, training=True)", each(lambda x: max(x, x / 4)), x=[-2, 3, -1],
     mode="checkpoint", impact="ordinary",
 )
@@ -177,6 +178,13 @@ reported(
     impact="extreme",
 )
 
+RAW_LOG_PROBS = Treatment(
+    excuse="The docs ask for the output of log_softmax, whose backward pass cancels the extra "
+    "term in this gradient.",
+    advice="ctc_loss adds exp(log_probs) to its gradient, which only the backward pass of "
+    "log_softmax takes out again. Make log_softmax the last step before the loss.",
+    safe_form="ctc-raw-log-probs-safe",
+)
 CTC = "F.ctc_loss({}, torch.tensor([[1]], device=x.device), [1], [1], reduction='sum')"
 ONE_FRAME = [[[-1.386, -0.2877]]]
 reported(

@@ -28,8 +28,10 @@ class Curve:
 
 def curve(case: Case, gradients: Sequence[Sequence[float]]) -> Curve | None:
     """Return the curve along the variable in which the given gradients differ most, if any."""
-    _, answer = catalog.declarations().get(case.revision, (None, None))
-    if not isinstance(answer, Derived) or case.is_complex or case.order != 1:
+    if case.own or case.probed or case.is_complex or case.order != 1:
+        return None
+    _, answer = catalog.declaration_of(case.revision) or (None, None)
+    if not isinstance(answer, Derived):
         return None
     question = question_of(case, answer)
     inputs = {tensor.name: tensor for tensor in question.inputs}

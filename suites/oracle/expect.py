@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from suites.benchmarks.case import Case, Input
-from suites.benchmarks.expectation import ACCURACY, Expectation, ExpectedValue
-from suites.benchmarks.differences import awaiting_probe
+from suites.benchmarks.case import ORDINARY, Case, Input
+from suites.benchmarks.expectation import ACCURACY, DIFFERENCES, Expectation, ExpectedValue
 from suites.dtypes import FORMATS
 from suites.oracle.analysis import Analysis, Question, analyse
 from suites.oracle.answers import Answer, Derived, Differenced, Stated
@@ -20,6 +19,16 @@ _INFINITE = (
 )
 _EMPTY = "An operator may refuse an empty tensor."
 _ZERO_TANGENT = "Forward mode multiplies an infinite slope by the zeros of the tangent."
+_BY_DIFFERENCES = "Each build is judged by differences of its own forward pass, in float64."
+_REFUSAL = "An operator may refuse a dtype, a layout or a value in its forward pass."
+_ANOTHER_FUNCTION = (
+    "In this dtype the forward pass itself overflows here, or loses its digits. So its differences "
+    "in float64 don't say what the gradient should be."
+)
+_NO_GRAPH = (
+    "Differentiating in this way gives only zeros where a build has no derivative to take. That is "
+    "a gap, and a wrong formula can't be told from it."
+)
 _CANCELLATION = 100  # a formula that loses two more digits is inaccurate, and not yet wrong
 _LARGEST_TOLERANCE = 0.05  # of the scale: a larger error is never called ok
 
@@ -27,7 +36,7 @@ _LARGEST_TOLERANCE = 0.05  # of the scale: a larger error is never called ok
 def expect(case: Case, answer: Answer) -> Expectation:
     """Return what a case's output and gradient should be, with the tolerances of its dtype."""
     if isinstance(answer, Differenced):
-        return awaiting_probe(case.dtype, case.order, answer.excuse)
+        return _differenced(case, answer)
     return _stated(case, answer) if isinstance(answer, Stated) else _derived(case, answer)
 
 
@@ -35,6 +44,29 @@ def question_of(case: Case, answer: Derived) -> Question:
     """Return the question to analyse for a case, with the inputs rounded to the case's dtype."""
     inputs = tuple(_rounded(tensor, case, answer.elementwise) for tensor in case.inputs)
     return Question(answer.reference, inputs, case.wrt, case.upstream, case.order, case.is_complex)
+
+
+def _differenced(case: Case, answer: Differenced) -> Expectation:
+    """Return an expectation without values, which differences.py fills in for each build."""
+    # At an ordinary point, or with other strides, nothing excuses a wrong output.
+    may_overflow = case.impact != ORDINARY and not case.layout
+    rows = [
+        tensor.shape[0] if tensor.shape else 1 for tensor in case.inputs if tensor.name in case.wrt
+    ]
+    return Expectation(
+        DIFFERENCES,
+        _BY_DIFFERENCES,
+        excuse=answer.excuse,
+        overflow=_ANOTHER_FUNCTION if may_overflow else "",
+        refusal=_REFUSAL,
+        dtype=case.dtype,
+        order=case.order,
+        is_moderate=True,
+        no_graph=_NO_GRAPH
+        if case.mode == "vmap" or (case.order, case.impact) == (2, ORDINARY)
+        else "",
+        rows=rows if case.layout == "expanded" else (),
+    )
 
 
 def _stated(case: Case, answer: Stated) -> Expectation:
@@ -90,6 +122,7 @@ def _derived(case: Case, answer: Derived) -> Expectation:
         overflow=_RANGE if answer.saturates or _leaves_range(case, values) else "",
         refusal=answer.refusal or ("" if all(tensor.size for tensor in inputs) else _EMPTY),
         copies=copies,
+        is_moderate=not _leaves_range(case, values),
     )
 
 

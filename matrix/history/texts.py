@@ -1,0 +1,52 @@
+"""Many JSON texts, compressed in blocks, of which a command or a page needs only a few."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+import pyarrow as pa
+
+_IN_A_BLOCK = 512
+_CODEC = pa.Codec("zstd", compression_level=9)
+
+
+def _no_blocks() -> pd.DataFrame:
+    return pd.DataFrame({"block": pd.Series(dtype=object), "size": pd.Series(dtype="int64")})
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Each text is one line, and is known by its position."""
+
+    table: pd.DataFrame = field(default_factory=_no_blocks)  # each `block` and its full `size`
+
+    def take(self, ids: Iterable[int]) -> list[str]:
+        places = [divmod(int(at), _IN_A_BLOCK) for at in ids]
+        wanted: dict[int, list[int]] = {}
+        for at, (block, _) in enumerate(places):
+            wanted.setdefault(block, []).append(at)
+        found = [""] * len(places)
+        for block, members in wanted.items():
+            lines = self._lines(block)
+            for at in members:
+                found[at] = lines[places[at][1]]
+        return found
+
+    def replaced(self, texts: Mapping[int, str]) -> "Texts":
+        """Return these with texts put in at their ids, which are old ones or the next free ones."""
+        if not texts:
+            return self
+        by_block: dict[int, dict[int, str]] = {}
+        for at, text in texts.items():
+            by_block.setdefault(at // _IN_A_BLOCK, {})[at % _IN_A_BLOCK] = text
+        rows = dict(enumerate(zip(self.table["block"], self.table["size"], strict=True)))
+        for block, new in sorted(by_block.items()):
+            lines = (dict(enumerate(self._lines(block))) if block in rows else {}) | new
+            content = "\n".join(lines[at] for at in range(len(lines))).encode()
+            rows[block] = _CODEC.compress(content, asbytes=True), len(content)
+        return Texts(pd.DataFrame(list(rows.values()), columns=["block", "size"]))
+
+    def _lines(self, block: int) -> list[str]:
+        compressed, size = self.table["block"].iat[block], self.table["size"].iat[block]
+        content: bytes = _CODEC.decompress(compressed, size, asbytes=True)
+        return content.decode().split("\n")
