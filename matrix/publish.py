@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 
+import pyarrow as pa
 from packaging.version import Version
 
 from matrix.history import snapshots
@@ -14,7 +15,7 @@ from matrix.store.store import PUBLISHED_STEM, SAME_MEASUREMENT, Store, is_publi
 from suites.benchmarks.case import Case
 from suites.workloads import workloads
 
-_COMPRESSION = {"compression_level": 17, "row_group_size": 250_000}
+_COMPRESSION = {"compression_level": 15, "row_group_size": 250_000}
 
 
 def measure_missing(lab: Lab, releases: Sequence[Version], timing: bool) -> list[Failure]:
@@ -85,12 +86,18 @@ def _compact(store: Store, table: str, revisions: set[str]) -> None:
     nothing.
     """
     files = store.files(table)
-    is_compact = [is_published(path) for path in files] == [True]
-    if not files or (is_compact and store.distinct(table, "revision") <= revisions):
+    is_of_cases = "revision" in SAME_MEASUREMENT[table]
+    has_strays = is_of_cases and not store.distinct(table, "revision") <= revisions
+    if not files or ([is_published(path) for path in files] == [True] and not has_strays):
         return
-    rows = store.current(table, None, revision=revisions)
-    order = ["op", "name" if table == "cases" else "case", "dtype", *SAME_MEASUREMENT[table]]
-    keys = rows.select(order).to_pandas().sort_values(order)
-    store.add_table(table, PUBLISHED_STEM, rows.take(keys.index.to_numpy()), **_COMPRESSION)
+    rows = store.current(table, None, **{"revision": revisions} if is_of_cases else {})
+    of_case = ["op", "name" if table == "cases" else "case", "dtype"] if is_of_cases else []
+    order = [(name, "ascending") for name in (*of_case, *SAME_MEASUREMENT[table])]
+    # A dictionary would break up the runs of numbers that repeat from build to build.
+    coded = [field.name for field in rows.schema if not pa.types.is_nested(field.type)]
+    coded += ["nodes.list.element", "wrt.list.element", "names.list.element"]
+    store.add_table(
+        table, PUBLISHED_STEM, rows.sort_by(order), use_dictionary=coded, **_COMPRESSION
+    )
     for path in set(files) - store.damaged:
         path.unlink()

@@ -12,7 +12,7 @@ def revised(case: Case) -> Case:
     A built-in case can be renamed and keep its history. A user's case is known by its name, so that
     two which differ only in what they expect stay apart.
     """
-    what_runs = [
+    what_runs: list[object] = [
         case.dtype,
         case.expr,
         case.inputs,

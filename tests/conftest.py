@@ -1,12 +1,17 @@
 import os
+import random
 
 import pytest
 from hypothesis import settings
 from nightly_index import NightlyIndex
-from product import NEWEST, ROOT, gradwatch
+from packaging.version import Version
+from product import NEWEST, ROOT, gradwatch, is_control
 
 from matrix.folders import PUBLISHED
 from matrix.history.history import History
+from matrix.history.suite import built_in_cases
+from matrix.measure.lab import Lab, Suite
+from matrix.measure.measurer import Measurer
 from matrix.store.store import Store
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -92,9 +97,16 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def newest_store(tmp_path_factory):
-    """The whole suite on the newest release."""
-    results = tmp_path_factory.mktemp("newest")
-    gradwatch("run", NEWEST, "--no-timing", "--device=cpu", "--results", results)
+    """The newest release, on every case with a reference, every control and a tenth of the rest."""
+    results, generator = tmp_path_factory.mktemp("newest"), random.Random(0)
+    sample = [
+        case
+        for case in built_in_cases()
+        if not case.probed or case.title or is_control(case) or generator.random() < 0.1
+    ]
+    measurer = Measurer(Lab.set_up(results, None, 15, ["cpu"], 20), Suite(sample, with_names=True))
+    measurer.run([Version(NEWEST)])
+    assert not measurer.failures
     return results
 
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import psutil
 
+from matrix.history.suite import built_in_cases, operators_with
 from matrix.store.rows import outcomes_in
 from matrix.store.store import Store
-from suites import catalog
 
 ROOT = Path(__file__).parents[1]
 COMMAND = str(Path(sys.executable).with_name("gradwatch"))
@@ -25,7 +25,13 @@ SMALL = ["--op=std_mean", "--no-timing", "--device=cpu"]  # the options for a sh
 
 @functools.cache
 def built_in(name, dtype="float32"):
-    return next(case for case in catalog.cases() if (case.name, case.dtype) == (name, dtype))
+    cases = built_in_cases(operators_with(name))
+    return next(case for case in cases if (case.name, case.dtype) == (name, dtype))
+
+
+def is_control(case):
+    """Say whether a case is an operator's or a form's ordinary point, with nothing else varied."""
+    return case.name.endswith("-control") if case.probed else "-control" in case.name
 
 
 def gradwatch(*arguments, status=0, env=None, command=COMMAND, cwd=None):

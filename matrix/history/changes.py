@@ -166,7 +166,8 @@ class Comparer:
         is_error = record.has_status(Status.RAISED, Status.UNSUPPORTED)
         for theirs, ours in ((first, both["was"].to_numpy()), (last, both["became"].to_numpy())):
             is_alike &= ~self.differ(theirs, ours) | (is_error[theirs] & is_error[ours])
-        return both[is_alike]
+        repeats: pd.DataFrame = both[is_alike]
+        return repeats
 
     def disagreeing(self, cpu: MeasuredBuild, cuda: MeasuredBuild) -> Mask:
         """Say in which cases two targets disagree. What one of them lacks is no disagreement."""

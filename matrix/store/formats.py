@@ -175,7 +175,7 @@ def opened(path: Path) -> Iterator[StoredFile]:
         raise ValueError("its columns aren't those of a gradwatch store")
 
 
-def write(path: Path, rows: Any, **settings: int) -> None:
+def write(path: Path, rows: Any, **settings: Any) -> None:
     """Write an Arrow table to a file, whole or not at all."""
     with atomic(path) as draft:
         pq.write_table(rows, draft, compression="zstd", write_page_checksum=True, **settings)

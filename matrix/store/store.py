@@ -204,7 +204,7 @@ class Store:
             # pandas would write each NaN as null, and here a NaN is the very thing observed.
             self.add_table(table, stem, pa.Table.from_pylist(rows, formats.TABLES[table]))
 
-    def add_table(self, table: str, stem: str, rows: Any, **settings: int) -> None:
+    def add_table(self, table: str, stem: str, rows: Any, **settings: Any) -> None:
         """Write an Arrow table to a new file whose name starts with `stem`."""
         name = f"{stem}-{uuid.uuid4().hex[:12]}.parquet"
         formats.write(self.folder / table / name, rows, **settings)

@@ -9,12 +9,13 @@ from __future__ import annotations
 import functools
 import math
 import random
-from typing import Any
+from types import CodeType
+from typing import Any, Sequence
 
 from .case import Case
 from .differences import is_smooth
 from .outcome import Probe
-from .program import IMPORTS, program
+from .program import IMPORTS
 
 # By the order of the derivative. Differences of differences need longer steps to rise above noise.
 _STEP = {1: 2.0**-17, 2: 2.0**-12}
@@ -28,95 +29,120 @@ _NEARBY, _SHIFT_STEP = 2.0**-12, 2.0**-22
 
 def probe(case: Case) -> Probe | None:
     """Return what the forward pass gives around the case's point, or None if it raises there."""
-    plain = Case("", "", "float64", case.expr, case.inputs, case.wrt, case.setup)
-    upstream = tuple(case.upstream or (1.0,))
-    types = tuple(case.input_types)
     inputs = tuple(t._replace(shape=tuple(t.shape), values=tuple(t.values)) for t in case.inputs)
-    plain = plain._replace(inputs=inputs, wrt=tuple(case.wrt), input_types=types)
-    return _probe(plain._replace(upstream=upstream, order=case.order))
+    plain = Case("", "", "float64", case.expr, inputs, tuple(case.wrt), case.setup)
+    plain = plain._replace(input_types=tuple(case.input_types), order=case.order)
+    return _probe(plain, tuple(case.upstream or (1.0,)))
 
 
 @functools.lru_cache(maxsize=64)  # the cases that share a probe run one after another
-def _probe(case: Case) -> Probe | None:
+def _probe(case: Case, upstream: tuple[float, ...]) -> Probe | None:
+    around = _surroundings(case)
+    if around is None:
+        return None
+    found = around.differences(upstream)
+    if case.order == 1 and not is_smooth(found):
+        return found._replace(shifts=around.shifts(upstream))
+    return found
+
+
+@functools.lru_cache(maxsize=8)  # they serve every upstream gradient
+def _surroundings(case: Case) -> _Surroundings | None:
     try:
-        around = _Surroundings(case)
+        return _Surroundings(case)
     except Exception:  # whatever the reason, this build gives nothing to judge the case by
         return None
-    found = around.differences()
-    if case.order == 1 and not is_smooth(found):
-        return found._replace(shifts=around.shifts())
-    return found
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(setup: str, expr: str, wrt: tuple[str, ...]) -> CodeType:
+    return compile(
+        f"{IMPORTS}\n{setup}\n_forward = lambda {', '.join(wrt)}: {expr}", "<probe>", "exec"
+    )
 
 
 class _Surroundings:
     """A case's forward pass, as a function of one vector that holds all the elements of `wrt`."""
 
     def __init__(self, case: Case) -> None:
-        self._case = case
+        self._order = case.order
         scope: dict[str, Any] = {"__name__": "__case__"}
-        stages = program(case, "cpu")
-        exec(f"{IMPORTS}\n{stages.setup}\n{stages.inputs}", scope)
+        exec(_compiled(case.setup, case.expr, case.wrt), scope)
         self._torch = torch = scope["torch"]
-        self._function = eval(f"lambda {', '.join(case.wrt)}: {case.expr}", scope)
-        self._tensors = [scope[name].detach() for name in case.wrt]
+        for tensor in case.inputs:
+            values = tensor.values * (tensor.size // max(len(tensor.values), 1))
+            dtype = getattr(torch, case.type_of(tensor))
+            scope[tensor.name] = self._vector(list(values)).to(dtype).reshape(tensor.shape)
+        self._function = scope["_forward"]
+        self._tensors = [scope[name] for name in case.wrt]
         self._result = self._function(*self._tensors).detach().clone()
         self._output = self._result.double().reshape(-1)
         self._point = torch.cat([tensor.reshape(-1) for tensor in self._tensors])
-        count = self._output.numel()
-        self._weights = self._vector((list(case.upstream or ()) * count)[:count])
         sizes = map(abs, self._point.tolist())
         self._units = self._vector([size if 0 < size < _SMALL else 1.0 for size in sizes])
         self._oblique = self._vector(_oblique(len(self._point)))
+        self._stepped: Any = None  # what `_steps` gave
 
-    def differences(self) -> Probe:
+    def differences(self, upstream: Sequence[float]) -> Probe:
         """Return the output, and the differences along each element and each oblique direction."""
         output = _rounded(self._output.tolist(), _NOISE[1])
-        size, step = len(self._point), _STEP[self._case.order]
+        size, step = len(self._point), _STEP[self._order]
         if not size or not output:
             return Probe(output, [0.0] * size, [])
-        axes, oblique = self._torch.diag(self._units), self._oblique * self._units
-        moves = [axes, -axes, oblique, 2 * oblique, -oblique, -2 * oblique, 0 * oblique[:1]]
-        values = self._values(self._torch.cat(moves) * step)
+        if self._stepped is None:
+            self._stepped = self._steps()
+        values = self._weighted(self._stepped, upstream)
         rises = (values - values[-1]) / step
         slopes = (rises[:size] - rises[size : 2 * size]) / 2
         quotients = rises[2 * size : -1].reshape(4, -1) / self._vector([[1], [2], [-1], [-2]])
         predicted = (self._oblique * slopes).sum(1)
         lines = self._torch.cat([predicted[None], quotients]).t().tolist()
-        noise = _NOISE[self._case.order]
+        noise = _NOISE[self._order]
         return Probe(
             output,
             _rounded((slopes / self._units).tolist(), noise),
             [_rounded(line, noise) for line in lines],
         )
 
-    def shifts(self) -> list[list[float]]:
+    def shifts(self, upstream: Sequence[float]) -> list[list[float]]:
         """Return, for each input, the range of the slope nearby as all its elements rise."""
         torch = self._torch
         ways = torch.cat([self._oblique, torch.ones_like(self._point)[None]])
         nearby = torch.cat([ways, -ways]) * self._units * _NEARBY
+        base = self._weighted(self._outputs(nearby), upstream)
         found, start = [], 0
         for tensor in self._tensors:
             shift = torch.zeros_like(self._point)
             shift[start : start + tensor.numel()] = _SHIFT_STEP
             start += tensor.numel()
-            slopes = (self._sums(nearby + shift) - self._sums(nearby)) / _SHIFT_STEP
+            slopes = (self._weighted(self._outputs(nearby + shift), upstream) - base) / _SHIFT_STEP
             ends = [slopes.min().item(), slopes.max().item()]
             if not all(map(math.isfinite, slopes.tolist())):
                 ends = [math.nan, math.nan]
             found.append(_rounded(ends, _NOISE[2]))
         return found
 
-    def _values(self, moves: Any) -> Any:
-        """Return the function whose gradient the case asks for, after each of some moves."""
-        if self._case.order == 1:
-            return self._sums(moves)
+    def _steps(self) -> Any:
+        """Return the outputs after each step, or at second order their slopes along 1, 2, 3 and on.
+
+        The steps go along each element, along each oblique direction, and last nowhere.
+        """
+        axes, oblique = self._torch.diag(self._units), self._oblique * self._units
+        ways = [axes, -axes, oblique, 2 * oblique, -oblique, -2 * oblique, 0 * oblique[:1]]
+        moves = self._torch.cat(ways) * _STEP[self._order]
+        if self._order == 1:
+            return self._outputs(moves)
         ramp = [at + 1.0 for tensor in self._tensors for at in range(tensor.numel())]
         step = _RAMP_STEP * self._units.min().item() / max(ramp)
         along = self._vector(ramp) * step
-        return (self._sums(moves + along) - self._sums(moves - along)) / (2 * step)
+        return (self._outputs(moves + along) - self._outputs(moves - along)) / (2 * step)
 
-    def _sums(self, moves: Any) -> Any:
-        """Return how far each move raises the weighted outputs. It is NaN outside the domain."""
+    def _weighted(self, outputs: Any, upstream: Sequence[float]) -> Any:
+        count = self._output.numel()
+        return (outputs * self._vector((list(upstream) * count)[:count])).sum(1)
+
+    def _outputs(self, moves: Any) -> Any:
+        """Return how far each move raises each output. It is NaN outside the domain."""
         points, batches, start = self._point + moves, [], 0
         for tensor in self._tensors:
             batch = points[:, start : start + tensor.numel()].contiguous()
@@ -132,7 +158,7 @@ class _Surroundings:
                 output = undefined
             outputs.append(output if output.shape == shape else undefined)
         flat = self._torch.stack(outputs).detach().double().reshape(len(outputs), -1)
-        return ((flat - self._output) * self._weights).sum(1)
+        return flat - self._output
 
     def _vector(self, values: list[Any]) -> Any:
         return self._torch.tensor(values, dtype=self._torch.float64)

@@ -1,6 +1,6 @@
 """Declare the forms in which views, indexing, scattering and joining are called."""
 
-from suites.forms import DEFAULT, FLAG, each, forms, in_parts, joined
+from suites.forms import DEFAULT, FLAG, Choices, each, forms, in_parts, joined
 from suites.operands import TIE, booleans, constant, integers, real
 from suites.variants import Treatment
 
@@ -204,7 +204,7 @@ forms(
 
 TABLE = real(4, 2)
 WORDS = integers([[1, 3, 1], [0, 1, 2]])
-BAGS = [{"i": WORDS}, {"i": integers([1, 3, 1, 0]), "offsets": integers([0, 3, 3])},
+BAGS: list[Choices] = [{"i": WORDS}, {"i": integers([1, 3, 1, 0]), "offsets": integers([0, 3, 3])},
         {"i": integers([1, 3, 1, 0]), "offsets": integers([0, 1, 4]), "include_last_offset": True}]
 DEPARTS = Treatment(excuse="The docs give this argument a gradient that isn't the forward pass's.")
 forms("F.embedding(i, x)", x=TABLE, i=[WORDS, integers([3, 3], "int32"), integers(2)], sparse=FLAG)

@@ -1,6 +1,6 @@
 """Declare the forms in which convolutions, pooling, resampling and normalisation are called."""
 
-from suites.forms import DEFAULT, FLAG, Code, each, forms, joined
+from suites.forms import DEFAULT, FLAG, Choices, Code, each, forms, joined
 from suites.operands import between, constant, integers, positive, real
 from suites.variants import Treatment
 
@@ -11,10 +11,9 @@ HALVES = Treatment(halves=True)
 for dims, size, kernel in [(1, (5,), (2,)), (2, (3, 3), (2, 2)), (3, (2, 1, 3), (1, 1, 2))]:
     batches = [real(2 if dims == 1 else 1, 2, *size), real(2, *size)]
     filters = each("w", "groups", of=[(real(2, 2, *kernel), 1), (real(2, 1, *kernel), 2)])
-    common = {"bias": [real(2), DEFAULT], "stride": [1, 2], "dilation": [1, 2]}
+    biases = [real(2), DEFAULT]
     forms(
-        f"F.conv{dims}d(x, w)", filters,
-        *([{name: v} for v in values] for name, values in common.items()), x=batches,
+        f"F.conv{dims}d(x, w)", filters, bias=biases, stride=[1, 2], dilation=[1, 2], x=batches,
         padding=[0, 1, "same"], treatment=HALVES,
         unless=lambda chosen: chosen["padding"] == "same" and chosen["stride"] > 1,
     )
@@ -26,7 +25,7 @@ for dims, size, kernel in [(1, (5,), (2,)), (2, (3, 3), (2, 2)), (3, (2, 1, 3), 
     forms(
         f"F.conv_transpose{dims}d(x, w)", filters,
         each("stride", "output_padding", of=[(1, 0), (2, 0), (2, 1)]),
-        x=[real(1, 2, *small), real(2, *small)], bias=common["bias"], dilation=[1, 2],
+        x=[real(1, 2, *small), real(2, *small)], bias=biases, dilation=[1, 2],
         padding=[0, 1 if dims < 3 else (0, 0, 0)], treatment=HALVES,
     )
 forms("torch.conv_tbc(x, w, b, pad)", x=real(3, 2, 2), w=real(2, 2, 1), b=real(1), pad=[0, 1])
@@ -108,7 +107,7 @@ forms("F.pad(x, pad, value=1.5)", x=real(2, 3), pad=[(1, 0, 0, 1), (-2, -1)])
 
 IMAGES = {1: real(1, 2, 3), 2: real(1, 2, 2, 3), 3: real(1, 2, 1, 2, 3)}
 # A scale that doesn't give a whole size is used as it is, unless it is recomputed from the size.
-SCALINGS = [
+SCALINGS: list[Choices] = [
     {"size": 4}, {"size": 2}, {"scale_factor": 1.3}, {"scale_factor": 1.7}, {"scale_factor": 2},
     {"scale_factor": 1.7, "recompute_scale_factor": True},
 ]

@@ -3,7 +3,7 @@
 from math import inf
 
 from suites.cases.reported import RAW_LOG_PROBS
-from suites.forms import DEFAULT, FLAG, Code, each, forms
+from suites.forms import DEFAULT, FLAG, Choices, Code, each, forms
 from suites.operands import (
     TIE,
     between,
@@ -25,10 +25,11 @@ SIGNS = constant([[1, -1, 1], [-1, -1, 1]])
 
 # Regression
 
-for op, options in [
+OPTIONS: list[tuple[str, list[Choices]]] = [
     ("mse_loss", [{}]), ("l1_loss", [{}]), ("smooth_l1_loss", [{}, {"beta": 0.5}, {"beta": 0.0}]),
     ("huber_loss", [{}, {"delta": 0.5}]),
-]:
+]
+for op, options in OPTIONS:
     forms(f"F.{op}(x, y)", options, x=X, y=[X, real(3)], reduction=REDUCTIONS, treatment=HALVES)
 for op in ["mse_loss", "l1_loss", "huber_loss"]:
     forms(f"F.{op}(x, y)", x=X, y=X, weight=positive(2, 3), reduction=REDUCTIONS[::2])

@@ -128,7 +128,7 @@ reported(
 reported(
     "ldexp-int-exponent", "ldexp", "with an integer exponent",
     "torch.ldexp(x, torch.tensor([-3, 1, -2], device=x.device))", lambda x: x * [0.125, 2, 0.25],
-    x=[1.5, 2, -4], impact="ordinary",
+    x=[1.5, 2, -4], impact="ordinary", condition='[["dtype", "int"]]',
 )
 reported(
     "interpolate-nearest-1d", "interpolate", "to the nearest, by a scale that keeps the size",

@@ -5,7 +5,7 @@ import pytest
 from product import gradwatch
 
 from matrix import operators
-from suites import catalog
+from matrix.history.suite import built_in_operators
 
 
 def test_the_names_are_those_of_real_torch(new_python):
@@ -14,7 +14,7 @@ def test_the_names_are_those_of_real_torch(new_python):
         "print(json.dumps([dir(torch.Tensor), dir(torch.nn), dir(F)]))"
     )
     methods, modules, functions = json.loads(subprocess.check_output([new_python, "-c", script]))
-    ops = {case.op for case in catalog.cases()}
+    ops = set(built_in_operators())
     removed = {"lstsq", "solve"}  # as methods, they only raise
     assert {op for op in ops & set(methods) if not operators.of_method(op)} <= removed
     reached = {op for name in modules for op in operators.of_path(f"torch.nn.{name}", True)}
@@ -49,7 +49,7 @@ def missing(name):
 
 
 def test_every_operator_with_a_case_is_known_when_it_is_mistyped():
-    for op in {case.op for case in catalog.cases()}:
+    for op in set(built_in_operators()):
         assert operators.meant_in(missing(op)) is None
         assert operators.meant_in(missing(op[0] * 2 + op[1:])) or op == "relu"  # rrelu is real
 
@@ -73,5 +73,5 @@ def test_a_users_case_under_an_alias_hides_no_built_in_one():
 
 
 def test_each_built_in_operator_means_only_itself():
-    ops = {case.op for case in catalog.cases()}
+    ops = set(built_in_operators())
     assert [op for op in ops if operators.resolve(op, ops) != [op]] == []

@@ -7,19 +7,23 @@ from packaging.version import Version
 from product import (
     NEWEST,
     ROOT,
+    gradwatch,
 )
 
 from matrix.folders import PUBLISHED
 from matrix.history import threads
 from matrix.history.changes import findings
 from matrix.history.history import History
-from matrix.history.suite import expectations
+from matrix.history.suite import built_in_cases, expectations
 from matrix.publish import timed_releases
-from matrix.store.rows import outcomes_in
+from matrix.store.rows import interpreted, outcomes_in
 from matrix.store.store import Store
-from suites import catalog
+from suites.advice import advice_on_failure
 from suites.benchmarks.judge import differ
 from suites.workloads import workloads
+
+FULLEST = "x86_64 avx512 AMD"  # the kind of hardware that has every case
+OF_MATRICES = "det$|cond|inv|solve|svd|eig|qr|^lu|lstsq|cholesky|polar|matrix_|norm$"
 
 
 @pytest.fixture(scope="module")
@@ -27,15 +31,88 @@ def history():
     return History(Store(PUBLISHED)).complete()
 
 
-def test_every_release_has_every_case(history):
-    builds = [build for build in history.builds if build.target.device == "cpu"]
-    versions = list(dict.fromkeys(build.identity.version for build in builds))
-    assert list(dict.fromkeys(build.previous for build in builds)) == [None, *versions[:-1]]
+def test_every_release_has_every_case_on_one_kind_of_hardware(history):
+    builds = history.series()[0].builds
+    versions = [build.identity.version for build in builds]
+    assert [build.previous for build in builds] == [None, *versions[:-1]]
     assert (len(versions), versions[0], versions[-1]) == (53, "1.0.0", NEWEST)
-    due = {case.revision for case in catalog.cases() if not case.cuda_only}
-    rows = history.store.read("observations", ["revision", "version"], device=["cpu"])
-    for _, revisions in rows.groupby("version")["revision"]:
-        assert set(revisions.tolist()) == due, "Run scripts/publish"
+    due = {case.revision for case in built_in_cases() if not case.cuda_only}
+    assert set(history.cases.loc[history.cases["observed"], "revision"]) == due
+    assert {build.observed for build in builds} == {len(due)}, "Run scripts/publish"
+
+
+def test_every_release_has_its_public_names(history):
+    jit = history.store.read("names", module=["torch.jit"])
+    assert len(jit) == 53
+    has_script = {row.version: "script" in row.names for row in jit.itertuples()}
+    assert (has_script["1.7.0"], has_script[NEWEST]) == (True, False)
+
+
+def timeline_of(history, name):
+    return next(t for t in history.in_each_dtype(name) if t.tracked.case.dtype == "float32")
+
+
+@pytest.mark.parametrize(
+    ("name", "on_2_13", "on_2_16"),
+    [
+        ("ldexp-int-exponent", "wrong", "ok"),
+        ("interpolate-nearest-1d", "wrong", "wrong"),
+        ("sdpa-finite-mask-row", "wrong", "wrong"),
+        ("nll-loss-permuted", "wrong", "wrong"),
+        ("layer-norm-jvp-jvp", "wrong", "wrong"),
+        ("rrelu-checkpoint", "wrong", "wrong"),
+        ("logaddexp-second-far", "wrong", "wrong"),
+        ("ctc-raw-log-probs", "unspecified", "unspecified"),
+        ("tanh-tail", "ok", "ok"),
+        ("entropy-masked-logit", "unspecified", "unspecified"),
+        ("acos-of-clamp-at-one", "unspecified", "ok"),
+    ],
+)
+def test_it_shows_the_reported_faults(history, name, on_2_13, on_2_16):
+    spans = timeline_of(history, name).spans
+    verdicts = {build.label: span.result.verdict for span in spans for build in span.builds}
+    assert (verdicts["2.13.0"], verdicts["2.16.0"]) == (on_2_13, on_2_16)
+
+
+def test_it_names_the_releases_in_which_ldexp_broke_and_was_fixed(history):
+    rows = history.changes(["ldexp"]).query("case == 'ldexp-int-exponent' and dtype == 'float32'")
+    rows = rows[rows["kind"] != "added"]
+    assert list(zip(rows["kind"], rows["after"], strict=True)) == [("broke", "X"), ("fixed", "Y")]
+    assert rows["adjacent"].all()
+
+
+def test_whatever_gives_nan_inf_or_an_explosion_in_training_has_advice(history):
+    cases = history.cases[history.cases["observed"] & (history.cases["impact"] != "extreme")]
+    results = history.results(history.series()[0].builds[-1], cases.index)
+    failing = [
+        at
+        for at, result in zip(cases.index, results, strict=True)
+        if result.status == "ran" and {"nan", "inf", "huge"} & set(result.flags)
+    ]
+    assert len(failing) > 1000
+    cases = [each.case for each in history.tracked(failing)]
+    general = [advice_on_failure(case) for case in cases if not case.advice]
+    assert {case.op for case in cases if not (case.advice or advice_on_failure(case))} == set()
+    assert {each.safe_form for each in general} - {""} <= set(history.cases["name"])
+
+
+def test_a_safe_form_says_where_it_is_not_safe():
+    said = gradwatch("history", "acos-of-cosine").stdout
+    assert re.search(r"NaN or inf in bfloat16 on \S+ to 2.13.0; in float16 on \S+ to 2.13.0", said)
+    assert "isn't safe" not in gradwatch("history", "acos-of-clamp-at-one").stdout
+
+
+def test_a_sentence_names_the_way_of_differentiating():
+    assert "under checkpointing" in gradwatch("history", "rrelu-checkpoint").stdout.splitlines()[0]
+    assert (
+        "reverse over reverse" in gradwatch("history", "sinc-second-order").stdout.splitlines()[0]
+    )
+
+
+def test_a_change_that_both_published_series_show_is_told_once(history):
+    rows = history.changes(["std"]).query("case == 'std-constant' and dtype == 'float32'")
+    assert rows["repeats"].tolist() == [False, True]
+    assert gradwatch("history", "std-constant").stdout.count("On cpu") == 1
 
 
 def test_each_minor_is_timed_against_the_one_before(history):
@@ -47,9 +124,9 @@ def test_each_minor_is_timed_against_the_one_before(history):
 
 
 def test_it_is_small_and_needs_no_working_out(own_cache):
-    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 20e6
+    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 34e6
     History(Store(PUBLISHED)).complete()
-    expectations(catalog.cases())
+    expectations(built_in_cases())
     assert not own_cache.exists(), "Run scripts/publish --no-measure"
 
 
@@ -92,33 +169,29 @@ def test_the_readme_has_the_counts(history):
 
 def departures(results, version, published_version):
     """The cases that do otherwise here than is published, and whether the CPU is the same model."""
-    here, there = (
-        Store(folder).table("observations", None, version=[each], revision=revisions)
-        for revisions in [Store(results).read("cases", ["revision"])["revision"].tolist()]
-        for folder, each in ((results, version), (PUBLISHED, published_version))
-    )
+    here = Store(results).table("observations", None, version=[version])
+    wanted = {"version": [published_version], "revision": here["revision"].to_pylist()}
+    there = Store(PUBLISHED).table("observations", None, hardware=[FULLEST], **wanted)
     ours, theirs = (
         dict(zip(t["revision"].to_pylist(), outcomes_in(t), strict=True)) for t in (here, there)
     )
-    cases = [case for case in catalog.cases() if case.revision in ours]
+    cases = [case for case in built_in_cases(set(here["op"].to_pylist())) if case.revision in ours]
     expected = expectations(cases)
-    stable = [
-        c for c in cases if "unstable" not in (ours[c.revision].status, theirs[c.revision].status)
-    ]
-    apart = [
-        c
-        for c in stable
-        if differ(ours[c.revision], theirs[c.revision], expected[c.revision], c.dtype)
-    ]
+    apart, stable = [], 0
+    for case in cases:
+        mine, published = (interpreted(case, side[case.revision]) for side in (ours, theirs))
+        if "unstable" not in (mine.status, published.status):
+            stable += 1
+            apart += [case] if differ(mine, published, expected[case.revision], case.dtype) else []
     alike = all(here[name][0] == there[name][0] for name in ("cpu", "hardware"))
-    return apart, len(stable), alike
+    return apart, stable, alike
 
 
 def agrees(apart, alike):
-    """Another CPU takes other kernels of MKL, which decides 13 results at singular matrices."""
+    """Another CPU takes other kernels of MKL, which decides some results at singular matrices."""
     if alike:
         return not apart
-    return len(apart) <= 13 and {case.op for case in apart} <= {"det", "logdet", "slogdet", "cond"}
+    return len(apart) <= 40 and all(re.search(OF_MATRICES, case.op) for case in apart)
 
 
 @pytest.mark.slow

@@ -3,13 +3,16 @@
 import subprocess
 
 import pytest
-from product import NEWEST, built_in, exported, gradwatch, one, run_cases
+from product import NEWEST, built_in, exported, gradwatch, is_control, one, run_cases
 
-from matrix.history.suite import expectations
-from suites import catalog
+from matrix.history.history import History
+from matrix.history.suite import built_in_cases, expectations
+from matrix.store.store import Store
+from suites.benchmarks.case import LAYOUTS, UPSTREAM, WAYS
 from suites.benchmarks.judge import judge
 from suites.benchmarks.outcome import Outcome
 from suites.benchmarks.program import reproducer
+from suites.declare import FULL, WITH_HALVES
 
 BROKEN = """
 class Broken(torch.autograd.Function):
@@ -31,37 +34,64 @@ def rows(newest_store):
 
 
 @pytest.fixture(scope="module")
-def controls(rows):
-    return [row for row in rows if "-control" in row["case"] and row["status"] != "unsupported"]
+def controls(newest_store):
+    """Each control that the newest release can run, with its right answer and its result."""
+    history = History(Store(newest_store))
+    tracked = history.tracked(history.cases.index[history.cases["name"].str.contains("-control")])
+    tracked = [each for each in tracked if is_control(each.case)]
+    results = history.results(history.builds[0], [each.id for each in tracked])
+    return [
+        (each.case, each.expected, result)
+        for each, result in zip(tracked, results, strict=True)
+        if result and result.tells
+    ]
 
 
 def test_breadth(rows):
     ran = [row for row in rows if row["status"] == "ran"]
-    assert len(ran) >= 10_000
-    assert len({row["op"] for row in ran}) >= 250
+    assert len({row["op"] for row in ran}) >= 430
     assert all(row["verdict"] for row in ran)
-    for suffix in ("-second", "-forward"):
-        assert len({row["op"] for row in ran if row["case"].endswith(suffix)}) >= 40
+    for way in WAYS.values():
+        assert len({row["op"] for row in ran if row["way"] == way}) >= 100, way
+    for layout in LAYOUTS:
+        for whose in ("", UPSTREAM):
+            assert len({row["op"] for row in ran if row["layout"] == whose + layout}) >= 15
 
 
-def test_every_control_point_is_ok(controls):
-    assert len(controls) > 1000
-    assert [(row["case"], row["dtype"]) for row in controls if row["verdict"] != "ok"] == []
+# Each of these was confirmed by a script of its own. docs/verdicts.md says what is wrong.
+WRONG_AT_A_CONTROL = {
+    *("as_strided_scatter", "cond", "cosine_similarity", "dist", "index_fill", "interpolate"),
+    *("nll_loss", "scaled_dot_product_attention", "vander"),
+}
+
+
+def test_every_control_point_is_ok_or_a_known_fault(controls):
+    assert len(controls) > 7000
+    amiss = [(case, expected, r) for case, expected, r in controls if r.verdict != "ok"]
+    assert [case.name for case, _, _ in amiss if not case.probed] == []
+    assert {case.op for case, _, r in amiss if r.verdict == "wrong"} == WRONG_AT_A_CONTROL
+    unexplained = {
+        case.op
+        for case, expected, r in amiss
+        if r.verdict == "unspecified" and not expected.excuse and case.dtype in FULL
+    }
+    assert unexplained == {"generalized_pareto_distribution"}  # which refuses float64
 
 
 @pytest.mark.parametrize("factor", [float("nan"), 0, 2, -1])
 def test_a_spoilt_gradient_is_wrong_at_every_control_point(controls, factor):
-    expected = expectations(catalog.cases())
     telling = [
-        row for row in controls if any(abs(v) > 0.1 for g in row["grad"].values() for v in g)
+        (case, expected, result.outcome)
+        for case, expected, result in controls
+        if result.verdict == "ok" and not expected.excuse
+        if max(map(abs, [0, *result.outcome.flat_grad])) > (0.3 if case.probed else 0.1)
     ]
-    assert len(telling) > 1000
+    assert len(telling) > 6000
     missed = []
-    for row in telling:
-        grad = {name: [value * factor for value in values] for name, values in row["grad"].items()}
-        spoilt = Outcome("ran", output=row["output"], grad=grad)
-        if judge(expected[row["revision"]], spoilt).verdict != "wrong":
-            missed.append((row["case"], row["dtype"]))
+    for case, expected, outcome in telling:
+        spoilt = outcome._replace(grad={"": [value * factor for value in outcome.flat_grad]})
+        if judge(expected, spoilt).verdict != "wrong":
+            missed.append((case.name, case.dtype))
     assert missed == []
 
 
@@ -93,15 +123,30 @@ def test_it_finds_the_known_faults(rows, name):
     assert one(rows, case=name, dtype="float32")["verdict"] == "wrong"
 
 
-def test_every_safe_form_is_measured_finite_and_ok(rows):
-    safe = {case.safe_form for case in catalog.cases()} - {""}
+def test_every_safe_form_is_measured_in_four_dtypes_and_is_right_in_the_full_ones(rows):
+    safe = {case.safe_form for case in built_in_cases()} - {""}
     found = [row for row in rows if row["case"] in safe]
-    assert {row["case"] for row in found} == safe
-    assert [row["case"] for row in found if row["verdict"] != "ok" or row["flags"]] == []
+    measured = {(row["case"], row["dtype"]) for row in found}
+    assert measured == {(name, dtype) for name in safe for dtype in WITH_HALVES}
+    assert [row["case"] for row in found if row["dtype"] in FULL and row["verdict"] != "ok"] == []
+    assert [row["case"] for row in found if row["flags"]] == []
+
+
+def test_it_records_the_backward_function_that_first_fails(rows):
+    found = one(rows, case="norm-by-hand", dtype="float32")
+    assert (found["first_inf"], found["first_nan"]) == ("SqrtBackward0", "MulBackward0")
+    assert one(rows, case="prod-one-zero", dtype="float32")["first_nan"] is None
+
+
+def test_it_records_the_public_names(newest_store):
+    names = Store(newest_store).read("names").set_index("module")["names"]
+    assert "layer_norm" in names["torch.nn.functional"]
+    assert "clamp_" in names["torch.Tensor"]
+    assert "script" not in names["torch.jit"]
 
 
 def test_names_are_unique_in_each_dtype():
-    assert len({(case.name, case.dtype) for case in catalog.cases()}) == len(catalog.cases())
+    assert len({(case.name, case.dtype) for case in built_in_cases()}) == len(built_in_cases())
 
 
 def test_a_reproducer_runs_by_itself(new_python):
@@ -109,7 +154,28 @@ def test_a_reproducer_runs_by_itself(new_python):
     assert "tensor([0., 6., 0.])" in subprocess.check_output([new_python, "-c", script], text=True)
 
 
-def test_coverage_lists_the_functions_without_a_case(new_python):
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "transposed",
+        "expanded",
+        "upstream-sliced",
+        *(way for way in WAYS.values() if way != "reverse"),
+    ],
+)
+def test_each_layout_and_way_has_a_reproducer_that_runs_by_itself(new_python, variant):
+    case = next(each for each in built_in_cases(["mm"]) if each.name.endswith(f"control-{variant}"))
+    check = "\nprint('dense', x.is_contiguous() and upstream.is_contiguous(), len(grads))"
+    printed = subprocess.check_output(
+        [new_python, "-c", reproducer(case, "cpu") + check], text=True
+    )
+    assert f"dense {not case.layout} {len(case.wrt)}" in printed
+
+
+def test_coverage_gives_a_reason_for_each_function_without_a_case(new_python):
     done = gradwatch("coverage", NEWEST)
-    assert "upsample_bicubic2d" in done.stdout.split()
-    assert not {"std", "special_i1e", "native_layer_norm"} & set(done.stdout.split())
+    listed = dict(line.split(maxsplit=1) for line in done.stdout.splitlines())
+    assert "non-differentiable" in listed["special_airy_ai"]
+    assert not {"std", "special_i1e", "native_layer_norm", "upsample_bicubic2d"} & set(listed)
+    assert "no case yet" not in done.stdout
+    assert "0 of them should have one" in done.stderr

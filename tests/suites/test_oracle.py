@@ -18,7 +18,7 @@ from suites.oracle.expect import expect
 
 @functools.cache
 def expectation(name):
-    return expect(*catalog.declarations()[built_in(name).revision])
+    return expect(*catalog.declaration_of(built_in(name).revision))
 
 
 def verdict(name, output, grad):
@@ -74,6 +74,8 @@ def test_rule_and_gradient(name, rule, grad):
         ("where-sqrt", [0, 2], [nan, 0.25], "unspecified"),
         ("relu-difference", [0], [0], "unspecified"),
         ("norm-overflow", [inf], [0, 0], "unspecified"),
+        ("logaddexp-at-saturated-0", [100], [nan, 0], "wrong"),  # the forward pass coped
+        ("logaddexp-at-saturated-0", [inf], [nan, 0], "unspecified"),
     ],
 )
 def test_verdict(name, output, grad, expected):

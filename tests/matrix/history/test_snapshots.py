@@ -118,5 +118,22 @@ def test_comments_and_docstrings_void_nothing_and_code_does(tmp_path):
     before = digest()
     judge.write_text("# A comment.\n" + judge.read_text().replace('"""Compare', '"""\nSet', 1))
     assert digest() == before
-    judge.write_text(judge.read_text().replace("1e-5", "2e-5"))
+    judge.write_text(judge.read_text().replace("/ 200", "/ 300"))
     assert digest() != before
+
+
+def test_editing_one_family_works_out_only_its_own_answers_again(tmp_path):
+    for package in ("matrix", "suites"):
+        shutil.copytree(ROOT / package, tmp_path / package)
+    family = tmp_path / "suites/cases/pooling.py"
+    family.write_text(family.read_text() + "\nEDITED = True\n")
+    source = (
+        "from matrix.history import suite; from suites import catalog\n"
+        "again, work_out = set(), suite._worked_out\n"
+        "suite._worked_out = lambda key: again.add(catalog.families()[key]) or work_out(key)\n"
+        "assert all(suite.expectations(catalog.cases()).values())\n"
+        "print(*again)"
+    )
+    env = {**os.environ, "PYTHONPATH": str(tmp_path), "GRADWATCH_CACHE": str(tmp_path / "cache")}
+    printed = subprocess.check_output([sys.executable, "-c", source], cwd=tmp_path, env=env)
+    assert printed.split() == [b"suites.cases.pooling"]

@@ -4,10 +4,10 @@ from packaging.version import Version
 from product import built_in, gradwatch
 
 from matrix.history.history import History
+from matrix.history.suite import built_in_cases
 from matrix.nightly import news, nights
 from matrix.nightly.nights import Night
 from matrix.store.store import Store
-from suites import catalog
 from suites.benchmarks.outcome import Outcome
 
 PUBLISHED = Version("2.16.0")
@@ -51,7 +51,7 @@ def test_a_flood_is_one_entry(tmp_path):
     store = Store(tmp_path)
     names = {
         case.op: case.name
-        for case in catalog.cases()
+        for case in built_in_cases()
         if case.name.endswith("-control") and case.dtype == "float32"
     }
     for name in list(names.values())[: nights.FLOOD + 1]:

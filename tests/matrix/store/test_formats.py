@@ -76,3 +76,14 @@ def test_both_formats_in_one_folder_open_here_and_in_pandas(tmp_path):
     before = len(rows_of(store))
     add(store, "1.6.5", ran(2), own_case(inputs={"x": [1], "m": True}))
     assert len(rows_of(store)) == len(pd.read_parquet(store.folder / "observations")) == before + 1
+
+
+def test_format_2_opens_without_the_columns_of_format_3(store):
+    add(store, "1.0.0", ran(1, 0, 0))
+    add(store, "1.1.0", ran(1, 1, 0))
+    for table in ("cases", "observations"):
+        layout = formats.FORMATS[2][table]
+        for path in store.files(table):
+            pq.write_table(pq.read_table(path).select(layout.names).cast(layout), path)
+    assert steps(store) == [("1.0.0", "1.1.0", "broke")]
+    assert {(row["impact"], row["first_nan"]) for row in rows_of(store)} == {("boundary", None)}
