@@ -52,6 +52,7 @@ class Treatment:
     strided: bool = False  # its result depends on its input's strides, so that gets no layouts
     excuse: str = ""  # why a result that differs from the forward pass's is never wrong
     boundary_excuse: str = ""  # the same, for every point but the ordinary one
+    excused_if: str = ""  # if given, that holds only for the forms whose expression has this text
     setup: str = ""
     advice: str = ""
     safe_form: str = ""
@@ -168,8 +169,9 @@ class _Cases:
             safe_form=treatment.safe_form,
         )
         case = plain._replace(**fields)
-        is_ordinary = point.word == "control" and case.layout != "expanded"  # whose rows are tied
-        excuse = treatment.excuse or ("" if is_ordinary else treatment.boundary_excuse)
+        is_ordinary = point.word == "control" and case.layout != "expanded"
+        is_excused = not is_ordinary and treatment.excused_if in form.expr
+        excuse = treatment.excuse or (treatment.boundary_excuse if is_excused else "")
         add(case, Differenced(excuse))
 
     def add_layouts(self) -> None:
@@ -177,9 +179,10 @@ class _Cases:
         for layout in LAYOUTS:
             if not self._allows(layout):
                 continue
-            inputs = self._expanded() if layout == "expanded" else self.point.inputs
+            # The rows of an expanded tensor are tied, which is a boundary.
+            tied = {"inputs": self._expanded(), "impact": BOUNDARY} if layout == "expanded" else {}
             if not self.treatment.strided:
-                self.add(layout, f"with {layout} inputs", layout=layout, inputs=inputs)
+                self.add(layout, f"with {layout} inputs", layout=layout, **tied)
         for layout in LAYOUTS:
             if layout == "expanded":
                 words = "with an expanded upstream gradient"

@@ -76,6 +76,7 @@ def workloads() -> list[Case]:
             Case(
                 name=f"{op}-{size}-{kind}",
                 op=op,
+                impact=kind,
                 dtype="float32",
                 expr=expr,
                 inputs=(Input("x", shape, values),),

@@ -36,7 +36,7 @@ def history(
     groups, singles = _apart(of_operator, dtype), _apart(named, dtype)
     if as_json:
         ids = dict.fromkeys(at for group in (*groups, *singles) for at in group)
-        timelines = [timeline for at in ids for timeline in stored.exact_timelines(at)]
+        timelines = [timeline for at in ids for timeline in stored.listed_timelines(at)]
         print(data.as_json([row for timeline in timelines for row in public_rows(timeline)]))
     else:
         texts = [

@@ -110,18 +110,28 @@ class Comparer:
         A published change can only repeat one of an earlier published track. The change that a
         user's repeats names its hardware in `also_on`. A repeat that says the very same, down to
         the hardware, is dropped.
+
+        Of two published changes that are alike, text tells that of the fullest series. JSON lists
+        the other, which is older: they have `listed` false and true, and any other change has none.
         """
-        changes = changes.assign(also_on=pd.Series("", changes.index, "str"))
+        changes = changes.assign(
+            also_on=pd.Series("", changes.index, "str"),
+            listed=pd.Series(None, changes.index, "boolean"),
+        )
         told_by = self._repeats(changes)
         if told_by.empty:
             return changes
         changes.loc[told_by["row"], "repeats"] = True
         # A repeat that spans several changes saw only their sum, and so vouches for none of them.
         single = told_by.drop_duplicates(["row", "track_other"], keep=False)
+        is_as_wide = (single["start"] == single["start_other"]) & (
+            single["end"] == single["end_other"]
+        )
+        twins = single[single["published"] & is_as_wide]
+        changes.loc[twins["row"], "listed"], changes.loc[twins["row_other"], "listed"] = True, False
         elsewhere = single[(single["hardware"] != single["hardware_other"]) & ~single["published"]]
         where = elsewhere["hardware"].where(
-            (elsewhere["start"] == elsewhere["start_other"])
-            & (elsewhere["end"] == elsewhere["end_other"]),
+            is_as_wide[elsewhere.index],
             elsewhere["hardware"]
             + ", between "
             + elsewhere["before"]
@@ -327,7 +337,9 @@ def kind_of(case: Case, expected: Expectation | None, before: Result, after: Res
         return Kind.ADDED
     if after.status == Status.UNSUPPORTED:
         # If one error takes the place of another, nothing that worked is gone.
-        return None if before.status == Status.RAISED else Kind.REMOVED
+        if before.status == Status.RAISED:
+            return None
+        return Kind.CHANGED if before.status in (Status.CRASHED, Status.TIMED_OUT) else Kind.REMOVED
     if before.verdict == Verdict.WRONG and after.verdict in RIGHT:
         return Kind.FIXED
     if after.verdict == Verdict.WRONG and before.verdict != Verdict.WRONG:
@@ -376,9 +388,10 @@ def _prominence(case: Case, kind: Kind) -> str:
         kind != Kind.ADDED,
         case.impact != EXTREME,
         kind == Kind.BROKE,
+        kind == Kind.FIXED and case.impact == ORDINARY,
+        bool(case.title),
         kind == Kind.FIXED,
         case.impact == ORDINARY,
-        bool(case.title),
         case.way == "reverse",
         not case.layout,
         not case.probed,

@@ -47,7 +47,9 @@ _BUILDS = {
 }
 _RESULTS = {
     **{"case": "int32", "key": "uint64", "steady": "bool"},
-    **dict.fromkeys(("status", "verdict", "flags", "error", "nodes", "first_nan"), "str"),
+    **dict.fromkeys(
+        ("status", "verdict", "flags", "error", "nodes", "first_nan", "first_inf"), "str"
+    ),
 }
 
 _HUGE = 1e5
@@ -200,12 +202,14 @@ def _with_new_cases(
     if not rows:
         return known, {}, []
     cases = [case_from(row) for _, row in rows]
-    if not all(case.own for case in cases):
-        # A built-in case takes its name and its prose from today's suite.
-        built_in = built_in_cases({case.op for case in cases})
-        today = {case.revision: case for case in (*workloads(), *built_in)}
-        cases = [today.get(case.revision, case) for case in cases]
-    cases = [case if case.impact else with_reach(case) for case in cases]
+    # A built-in case takes its name and its prose from today's suite.
+    ops = {case.op for case in cases if not case.own}
+    today = {case.revision: case for case in built_in_cases(ops)} if ops else {}
+    today |= {case.revision: case for case in workloads()}
+    cases = [
+        today.get(case.revision) or with_reach(case._replace(impact="", condition=""))
+        for case in cases
+    ]
     expected = expectations(cases)
     unused = iter(range(len(known), len(known) + len(rows)))
     places = [at if at >= 0 else next(unused) for at, _ in rows]
@@ -252,6 +256,7 @@ def _result_row(tracked: TrackedCase, outcome: Outcome, version: Version) -> Row
         "error": outcome.error,
         "nodes": " ".join(outcome.nodes),
         "first_nan": outcome.first_nan,
+        "first_inf": outcome.first_inf,
         "text": json.dumps(result),
     }
 

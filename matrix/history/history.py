@@ -120,9 +120,11 @@ class History:
         return [(build, results[at]) for build, at in builds if at != NOT_RUN]
 
     def count_observations(self, ops: Collection[str] | None = None) -> int:
-        cases = np.flatnonzero(self._of_operators(ops))
-        rows = (self._record.cells([build], cases) for build in self.builds)
-        return sum(int((row != NOT_RUN).sum()) for row in rows)
+        """Return how many observations `observations` would yield."""
+        from matrix.history.observations import adds_something
+
+        wanted = self._of_operators(ops)
+        return sum(int((adds_something(self._record, each) & wanted).sum()) for each in self.builds)
 
     def observations(self, ops: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
         """Yield every observation with its verdict, in batches of Arrow arrays."""
@@ -234,6 +236,14 @@ class History:
         """Return what `exact_timelines` does, without the series that only repeat the first."""
         shown = self.without_echoes(self.series([case]), [case])
         return [timelines.exact_timeline(self._record, each, case) for each in shown]
+
+    def listed_timelines(self, case: int) -> list[Timeline]:
+        """Return a case's timelines for JSON. Of two that agree, the first published stands."""
+        every = self.series([case])
+        shown = self.without_echoes(every, [case])
+        echoes = [series for series in every if series not in shown]
+        listed = [*echoes, *shown[1:]] if echoes else shown
+        return [timelines.exact_timeline(self._record, each, case) for each in listed]
 
     def in_each_dtype(self, name: str) -> list[Timeline]:
         """Return the timelines of a built-in case, one for each dtype that it was measured in."""

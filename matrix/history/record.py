@@ -122,6 +122,13 @@ class Record:
         return self.where(self.results["status"].isin(statuses))
 
     @cached_property
+    def states(self) -> NDArray[np.intp]:
+        """Number each result's status and verdict, so that cells can index it. NOT_RUN has -1."""
+        return np.append(
+            pd.factorize(self.results["status"] + self.results["verdict"].fillna(""))[0], -1
+        )
+
+    @cached_property
     def is_steady(self) -> Mask:
         """Mark the results that can be compared with another build's."""
         return self.where(self.results["steady"])
@@ -150,6 +157,21 @@ class Record:
     def measured(self) -> list[MeasuredBuild]:
         """Return the builds, oldest first."""
         return _measured_builds(self.builds)
+
+    @cached_property
+    def first_published(self) -> dict[MeasuredBuild, MeasuredBuild]:
+        """Return, for a build that was published again on other hardware, its first publication.
+
+        Where both say the same, the first one's rows stand for them in JSON and in an export.
+        """
+        firsts: dict[tuple[BuildId, str], MeasuredBuild] = {}
+        found = {}
+        for build in sorted(self.measured, key=lambda each: each.date):
+            if build.published:
+                first = firsts.setdefault((build.identity, build.target.device), build)
+                if first != build:
+                    found[build] = first
+        return found
 
     @cached_property
     def series(self) -> list[Series]:

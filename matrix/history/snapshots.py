@@ -51,6 +51,13 @@ HISTORY_CODE = (
 )
 _MANIFEST = "manifest.json"
 _SOURCES = "sources.json"
+_ALL_DIFFERENT = (
+    "key",
+    "sentence",
+    "case",
+    "name",
+    "block",
+)  # a dictionary would only add to these
 _KEPT, _STEPS_KEPT = 20, 3  # cached snapshots of one name, and of one store among those
 
 
@@ -190,15 +197,28 @@ def _write(snapshot: Snapshot, folder: Path, compression_level: int) -> None:
     for table in snapshot.tables:
         content = snapshot.encoded.get(table)
         if content is None:
-            rows = pa.Table.from_pandas(snapshot[table], preserve_index=False)
-            buffer = pa.BufferOutputStream()
-            pq.write_table(rows, buffer, compression="zstd", compression_level=compression_level)
-            content = buffer.getvalue().to_pybytes()
+            content = _encoded(snapshot[table], compression_level)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{table}.parquet").write_bytes(content)
         checksums[table] = zlib.crc32(content)
     manifest = {"code": snapshot.code, "files": sorted(snapshot.files), "tables": checksums}
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _encoded(frame: pd.DataFrame, compression_level: int) -> bytes:
+    """Return a table as parquet. Its integers are mostly ids in order, and are kept as steps."""
+    rows = pa.Table.from_pandas(frame, preserve_index=False)
+    ids = [field.name for field in rows.schema if pa.types.is_signed_integer(field.type)]
+    buffer = pa.BufferOutputStream()
+    pq.write_table(
+        rows,
+        buffer,
+        compression="zstd",
+        compression_level=compression_level,
+        use_dictionary=[name for name in rows.column_names if name not in (*ids, *_ALL_DIFFERENT)],
+        column_encoding=dict.fromkeys(ids, "DELTA_BINARY_PACKED"),
+    )
+    return bytes(buffer.getvalue().to_pybytes())
 
 
 def _cache() -> Path:

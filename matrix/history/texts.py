@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 import pyarrow as pa
 
-_IN_A_BLOCK = 512
+_IN_A_BLOCK = 1024
 _CODEC = pa.Codec("zstd", compression_level=9)
 
 

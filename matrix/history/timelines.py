@@ -110,10 +110,7 @@ def timelines(record: Record, changes: pd.DataFrame, series: Series, cases: Ids)
     cells = record.cells(series.builds, cases)
     has_run = (cells != NOT_RUN).any(axis=0)
     cases, cells = np.asarray(cases, np.intp)[has_run], cells[:, has_run]
-    used, inverse = np.unique(cells, return_inverse=True)
-    described = record.results[["status", "verdict"]].reindex(used).fillna("")
-    states = pd.factorize(described["status"] + described["verdict"])[0][inverse]
-    starts = np.diff(states.reshape(cells.shape), axis=0, prepend=-1) != 0
+    starts = np.diff(record.states[cells], axis=0, prepend=-2) != 0
     ids = pd.Index([build.id for build in series.builds])
     rows = ids.get_indexer(pd.Index(changes["after_id"]))
     columns = pd.Index(cases).get_indexer(pd.Index(changes["case_id"]))

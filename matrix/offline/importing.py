@@ -32,7 +32,7 @@ from matrix.store.formats import TABLES
 from matrix.store.rows import case_from
 from matrix.store.store import Store
 from suites import casefile
-from suites.benchmarks.case import Case
+from suites.benchmarks.case import LAYOUTS, UPSTREAM, WAYS, Case
 from suites.benchmarks.stopwatch import PASSES
 from suites.dtypes import FORMATS
 from suites.revision import revised
@@ -44,7 +44,8 @@ _DAMAGE = (OSError, EOFError, zlib.error, pa.ArrowException, RecursionError, Ove
 _MAY_BE_EMPTY = {
     *("upstream", "stated", "stage", "error", "shape", "output", "grad", "cudnn", "seconds"),
     *("previous", "base_previous", "gpu", "driver", "cudnn_version", "newest"),
-    *("input_types", "attempts"),
+    *("input_types", "attempts", "layout", "probed", "impact", "condition"),
+    *("probe", "first_nan", "first_inf", "names"),
 }
 _CHOICES = {
     "device": ("cpu", "cuda"),
@@ -52,8 +53,7 @@ _CHOICES = {
     "status": tuple(Status),
     "dtype": tuple(FORMATS),
     "pass": PASSES,
-    "mode": ("backward", "forward"),
-    "order": (1, 2),
+    "layout": (None, "", *LAYOUTS, *(UPSTREAM + layout for layout in LAYOUTS)),
 }
 _VERSIONS = ("version", "build", "base_version", "base_build")
 
@@ -174,6 +174,10 @@ def _checked_cases(rows: Any) -> dict[str, Case]:
         case = case_from(row)
         if revised(case).revision != case.revision:
             raise ValueError(f"the case {case.name!r} isn't what its revision says")
+        if (case.mode, case.order) not in WAYS:
+            raise ValueError(
+                f"the case {case.name!r} has the mode {case.mode!r} at order {case.order}"
+            )
         if not set(case.wrt) <= {tensor.name for tensor in case.inputs}:
             raise ValueError(f"the case {case.name!r} lacks an input")
         if not all(casefile.fits(case.type_of(tensor), tensor) for tensor in case.inputs):
@@ -188,19 +192,12 @@ def _check_results(table: str, rows: Any, cases: Mapping[str, Case]) -> None:
         for night in _each(rows):
             _check_night(night)
         return
+    if table == "names":
+        return
     if lacking := set(rows["revision"].unique().to_pylist()) - set(cases):
         raise ValueError(f"{len(lacking):,} of its cases are missing. Import its cases folder too")
-    needed = [
-        "revision",
-        "status",
-        "output",
-        "shape",
-        "wrt",
-        "grad",
-        "seconds",
-        "samples",
-        "base_samples",
-    ]
+    needed = ["revision", "status", "output", "shape", "wrt", "grad", "probe"]
+    needed += ["seconds", "samples", "base_samples"]
     for row in _each(rows.select([name for name in needed if name in rows.column_names])):
         case = cases[row["revision"]]
         if not (_is_outcome(row, case) if table == "observations" else _are_times(row)):
@@ -233,6 +230,8 @@ def _has_holes(column: Any, name: str) -> bool:
         )
         has_gaps = statuses.null_count or grads.null_count
         return bool(has_gaps) or _has_holes(outputs, "output") or _has_holes(grads, "grad")
+    if name == "probe" and pa.types.is_struct(column.type):
+        column = column.drop_null()
     if name == "stated" or not pa.types.is_nested(column.type):
         return False
     parts = column.flatten() if pa.types.is_struct(column.type) else [pc.list_flatten(column)]
@@ -240,6 +239,8 @@ def _has_holes(column: Any, name: str) -> bool:
 
 
 def _is_outcome(row: Row, case: Case) -> bool:
+    if row["probe"] and not _is_probe(row["probe"], case):
+        return False
     if row["grad"] is None:
         return bool(row["status"] != Status.RAN)
     parts = 2 if case.is_complex else 1
@@ -247,6 +248,12 @@ def _is_outcome(row: Row, case: Case) -> bool:
     has_output = row["output"] is not None and row["shape"] is not None
     fits = [len(grad) for grad in row["grad"]] == [sizes[name] for name in case.wrt]
     return has_output and fits and tuple(row["wrt"]) == case.wrt
+
+
+def _is_probe(probe: Row, case: Case) -> bool:
+    size = sum(tensor.size for tensor in case.inputs if tensor.name in case.wrt)
+    has_lines = all(len(line) == 5 for line in probe["lines"])
+    return len(probe["slopes"]) == size and has_lines and all(len(s) == 2 for s in probe["shifts"])
 
 
 def _are_times(row: Row) -> bool:

@@ -9,7 +9,7 @@ from matrix.model import RIGHT, MeasuredBuild, Row, Status, Thread, TrackedCase,
 from matrix.render.changes import intent
 from matrix.render.text import aligned
 from suites.advice import Advice, advice_on_failure
-from suites.benchmarks.case import Case
+from suites.benchmarks.case import IMPACTS, Case
 from suites.benchmarks.conditions import in_words
 
 
@@ -226,6 +226,7 @@ def cases_text(timelines: Sequence[Timeline], each: bool) -> str:
         for timeline in timelines
         if each or timeline.is_notable or timeline.tracked.case.own
     ]
+    shown.sort(key=lambda each: (IMPACTS.index(each.tracked.case.impact), each.tracked.case.probed))
     variants = [] if each else _variants(shown)
     table = [["case", "version", "verdict", "derivative", "call"]]
     for timeline in shown:
@@ -256,10 +257,9 @@ def _variants(timelines: Sequence[Timeline]) -> list[int]:
     seen, repeating = set(), []
     for timeline in timelines:
         case = timeline.tracked.case
-        verdicts = [
-            (span.builds[0], span.result and span.result.verdict) for span in timeline.spans
-        ]
-        key = (*case.name.split("-")[:2], *verdicts)  # a name starts with its form's
+        judged = [span for span in timeline.spans if span.result and span.result.tells]
+        verdicts = {(span.builds[-1], span.result and span.result.verdict) for span in judged}
+        key = (*case.name.split("-")[:2], frozenset(verdicts))  # a name starts with its form's
         if case.probed and key in seen:
             repeating.append(timeline.tracked.id)
         seen.add(key)

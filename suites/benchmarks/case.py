@@ -15,7 +15,7 @@ WAYS = {
 }
 LAYOUTS = ("transposed", "channels-last", "expanded", "sliced")
 UPSTREAM = "upstream-"  # before a layout, this gives it to the output's gradient
-# How likely training is to meet a case, the likeliest first. docs/glossary.md defines them.
+# How likely training is to meet a case, the likeliest first. docs/verdicts.md defines them.
 IMPACTS = ORDINARY, BOUNDARY, EXTREME = ("ordinary", "boundary", "extreme")
 
 

@@ -47,8 +47,8 @@ def judge(expected: Expectation | None, outcome: Outcome) -> Judgement:
 
 def _judge_by_differences(expected: Expectation, outcome: Outcome) -> Judgement:
     """Judge an outcome by the expectation that its probe gave."""
-    if outcome.status == "crashed":
-        return Judgement("wrong", "A value or an error is due here, and never a crash.")
+    if outcome.status in ("crashed", "timed-out"):
+        return Judgement("wrong", "A value or an error is due here, and never a crash or a hang.")
     found = _judge_by_values(expected, outcome)
     pardon = _pardon(expected, outcome) if found.verdict == "wrong" else ""
     if pardon:

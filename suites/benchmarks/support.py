@@ -37,13 +37,14 @@ _LACKING_IF_SOUND = re.compile(
     r"|does not require grad|Expected object of scalar type"
     r"|dtype Byte.*dtype BFloat16|dtype BFloat16.*dtype Byte"  # 1.2 has the dtype, but no kernels
     r"|: map::at$|unsopported reduction"  # segment_reduce, for a reduction that it lacks
+    r"|Sparse CSR tensors do not have|is_coalesced expected sparse coordinate"  # a layout's gaps
 )
 
 # By the way of differentiating, how a build says that it can't take an operator that way.
 _LACKING_IN_WAY = {
     "vmap-of-grad": re.compile(
         r"vmap: |vmap over |[Bb]atching rule|functorch transforms|got a batched tensor"
-        r"|doesn't have storage|do not have strides"
+        r"|doesn't have storage"
     ),
     "forward": re.compile("stack expects a non-empty TensorList"),  # there is no slope to take
     "checkpoint": re.compile("Unexpected keyword arguments: use_reentrant"),

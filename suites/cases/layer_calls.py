@@ -42,6 +42,10 @@ forms(
 
 # Pooling. The windows overlap, fit badly, and reach into the padding.
 
+SUM_OF_ZERO = Treatment(
+    boundary_excuse="The docs set the gradient to 0 where a window's powers sum to 0.",
+    excused_if="(x, 1, ",  # with p=1 the function is smooth there all the same
+)
 SIZES = {1: (5,), 2: (3, 4), 3: (3, 2, 3)}
 for dims, size in SIZES.items():
     images = [real(1, 2 if dims < 3 else 1, *size), real(1, *size)]
@@ -60,6 +64,7 @@ for dims, size in SIZES.items():
     forms(f"F.max_pool{dims}d(x, 2, return_indices=True)[0]", x=images[0])
     forms(
         f"F.lp_pool{dims}d(x, p, 2)", x=images[0], p=[2, 1, 4], stride=[DEFAULT, 1], ceil_mode=FLAG,
+        treatment=SUM_OF_ZERO,
     )
     for kind in ["avg", "max"]:
         forms(

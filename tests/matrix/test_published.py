@@ -8,6 +8,8 @@ from product import (
     NEWEST,
     ROOT,
     gradwatch,
+    one,
+    strict_json,
 )
 
 from matrix.folders import PUBLISHED
@@ -112,6 +114,12 @@ def test_a_sentence_names_the_way_of_differentiating():
 def test_a_change_that_both_published_series_show_is_told_once(history):
     rows = history.changes(["std"]).query("case == 'std-constant' and dtype == 'float32'")
     assert rows["repeats"].tolist() == [False, True]
+    listed = strict_json(gradwatch("changes", "--op=std", "--json").stdout)
+    row = one([each for each in listed if "repeats" in each], case="std-constant", dtype="float32")
+    assert (row["hardware"], row["repeats"]) == ("x86_64 avx512", False)  # as it always was
+    rows = map(strict_json, gradwatch("export", "--op=std_mean").stdout.splitlines())
+    row = one(rows, case="std-mean-constant", dtype="float32", version="1.6.0")
+    assert (row["hardware"], row["first_nan"][:7]) == ("x86_64 avx512", "StdMean")
     assert gradwatch("history", "std-constant").stdout.count("On cpu") == 1
 
 
@@ -160,7 +168,8 @@ def test_every_thread_is_tied_to_something_measured(history):
 def test_the_readme_has_the_counts(history):
     counts = history.findings["kind"].value_counts()
     readme = " ".join((ROOT / "README.md").read_text().split())
-    assert f"{history.count_observations():,} observations" in readme
+    observed = sum(build.observed for build in history.series()[0].builds)
+    assert f"{observed:,} observations" in readme
     assert (
         f"{counts['fixed']} fixed, {counts['broke']} broke and {counts['changed']} changed"
         in readme
