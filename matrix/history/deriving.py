@@ -47,9 +47,7 @@ _BUILDS = {
 }
 _RESULTS = {
     **{"case": "int32", "key": "uint64", "steady": "bool"},
-    **dict.fromkeys(
-        ("status", "verdict", "flags", "error", "nodes", "first_nan", "first_inf"), "str"
-    ),
+    **dict.fromkeys(("status", "verdict", "flags", "error", "nodes", "first_nan"), "str"),
 }
 
 _HUGE = 1e5
@@ -256,7 +254,6 @@ def _result_row(tracked: TrackedCase, outcome: Outcome, version: Version) -> Row
         "error": outcome.error,
         "nodes": " ".join(outcome.nodes),
         "first_nan": outcome.first_nan,
-        "first_inf": outcome.first_inf,
         "text": json.dumps(result),
     }
 

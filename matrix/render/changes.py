@@ -54,9 +54,7 @@ def as_changes(rows: pd.DataFrame) -> list[Change]:
 
 def public_rows(changes: pd.DataFrame, speed_changes: pd.DataFrame) -> list[Row]:
     """Return the rows of `--json`: the changes of behaviour, and then those of speed."""
-    listed = changes[changes["listed"].fillna(True)]
-    listed = listed.assign(repeats=listed["repeats"] & listed["listed"].isna())
-    rows = records(listed[[*behaviour.PUBLIC, "thread"]])
+    rows = records(changes[[*behaviour.PUBLIC, "thread"]])
     for row in rows:
         thread = row.pop("thread")
         row["upstream"] = thread and thread.url
@@ -171,8 +169,8 @@ def ratio_table(ratios: pd.DataFrame) -> str:
 
 
 def diff_as_csv(found: Diff) -> str:
-    rows = public_rows(found.changes, found.all_speed_changes)
-    rows = [row for row in rows if not row.get("repeats")]
+    told = found.changes[~found.changes["repeats"]]
+    rows = public_rows(told, found.all_speed_changes)
     file = io.StringIO()
     write_csv([dict.fromkeys(_CSV) | row for row in rows], _CSV, file)
     return file.getvalue()

@@ -15,6 +15,7 @@ import random
 import resource
 import signal
 import sys
+import time
 import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -26,6 +27,7 @@ from .outcome import FAULT, Outcome, second_chance
 
 START_TIMEOUT = 300  # seconds for a worker to get ready, which CUDA can make slow
 MAX_MEMORY = 4 * 2**30  # bytes that a worker may add to what torch itself takes
+_PAUSE = 0.03  # seconds, in which a worker's outcomes don't yet fill the pipe
 _M_PERTURB = -6
 # glibc fills fresh memory with the complement of this byte: one for each attempt, so that a result
 # read from uninitialised memory differs between attempts.
@@ -109,7 +111,7 @@ def _one_worker(
             raise TimeoutError(f"a worker wasn't ready after {START_TIMEOUT} s")
         receiver.recv()
         try:
-            while done < len(cases) and receiver.poll(timeout):
+            while done < len(cases) and _has_sent(receiver, timeout):
                 yield receiver.recv()
                 done += 1
             ending = Outcome.timed_out(timeout)
@@ -118,6 +120,14 @@ def _one_worker(
             ending = _death(process.exitcode)
     if done == 0:  # this waits until the worker is gone, as a second try may follow
         yield ending
+
+
+def _has_sent(receiver: Connection, timeout: float) -> bool:
+    """Wait for an outcome. They gather during a pause, as waking for each costs a third more."""
+    if receiver.poll():
+        return True
+    time.sleep(_PAUSE)
+    return receiver.poll(timeout)
 
 
 def _death(code: int) -> Outcome:
