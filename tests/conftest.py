@@ -24,10 +24,15 @@ os.environ["GRADWATCH_CPU_INDEX"] = os.environ["GRADWATCH_NIGHTLY_INDEX"] = "off
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that needs a torch, a browser or the package index isn't in the quick tier."""
+    """A test that needs a torch, a browser or the package index isn't in the quick tier.
+
+    Those tests share installed builds, so one process runs them all, and others run the rest.
+    """
     for item in items:
         if {"founding_store", "newest_store", "browser", "packed"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.xdist_group("slow"))
 
 
 @pytest.fixture

@@ -79,7 +79,7 @@ def _stale(name: str, cases: pd.DataFrame) -> None:
 
 def _revision(history: History, at: int) -> None:
     ((main,),) = history.best_timelines([at])
-    case, exact = main.tracked.case, history.exact_timelines(at)
+    case, exact = main.tracked.case, history.distinct_timelines(at)
     markup.show(
         tag("p", tag("code", case.expr), " at ", tag("code", wording.inputs(case))),
         markup.notice(tag("b", blame(main))),

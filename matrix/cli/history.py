@@ -36,16 +36,16 @@ def history(
     groups, singles = _apart(of_operator, dtype), _apart(named, dtype)
     if as_json:
         ids = dict.fromkeys(at for group in (*groups, *singles) for at in group)
-        timelines = [timeline for at in ids for timeline in stored.exact_timelines(at)]
+        timelines = [timeline for at in ids for timeline in stored.listed_timelines(at)]
         print(data.as_json([row for timeline in timelines for row in public_rows(timeline)]))
     else:
         texts = [
             cases_text(stored.timelines(series, group), each)
             for group in groups
-            for series in stored.series(group)
+            for series in stored.without_echoes(stored.series(group), group)
         ]
         for tracked in stored.tracked([at for group in singles for at in group]):
-            shown = stored.exact_timelines(tracked.id)
+            shown = stored.distinct_timelines(tracked.id)
             safe_form = stored.in_each_dtype(safe_form_of(shown[0]))
             texts.append(case_text(shown, stored.threads_of(tracked), safe_form))
         print(printable("\n\n".join(texts)))

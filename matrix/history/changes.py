@@ -107,20 +107,31 @@ class Comparer:
     def with_repeats_marked(self, changes: pd.DataFrame) -> pd.DataFrame:
         """Mark as `repeats` each change that another track shows as narrowly, or more so.
 
-        The change that it repeats names its hardware in `also_on`. A published change repeats
-        nothing. A repeat that says the very same, down to the hardware, is dropped.
+        A published change can only repeat one of an earlier published track. The change that a
+        user's repeats names its hardware in `also_on`. A repeat that says the very same, down to
+        the hardware, is dropped.
+
+        Of two published changes that are alike, text tells that of the fullest series. JSON lists
+        the other, which is older: they have `listed` false and true, and any other change has none.
         """
-        changes = changes.assign(also_on=pd.Series("", changes.index, "str"))
+        changes = changes.assign(
+            also_on=pd.Series("", changes.index, "str"),
+            listed=pd.Series(None, changes.index, "boolean"),
+        )
         told_by = self._repeats(changes)
         if told_by.empty:
             return changes
         changes.loc[told_by["row"], "repeats"] = True
         # A repeat that spans several changes saw only their sum, and so vouches for none of them.
         single = told_by.drop_duplicates(["row", "track_other"], keep=False)
-        elsewhere = single[single["hardware"] != single["hardware_other"]]
+        is_as_wide = (single["start"] == single["start_other"]) & (
+            single["end"] == single["end_other"]
+        )
+        twins = single[single["published"] & is_as_wide]
+        changes.loc[twins["row"], "listed"], changes.loc[twins["row_other"], "listed"] = True, False
+        elsewhere = single[(single["hardware"] != single["hardware_other"]) & ~single["published"]]
         where = elsewhere["hardware"].where(
-            (elsewhere["start"] == elsewhere["start_other"])
-            & (elsewhere["end"] == elsewhere["end_other"]),
+            is_as_wide[elsewhere.index],
             elsewhere["hardware"]
             + ", between "
             + elsewhere["before"]
@@ -142,13 +153,17 @@ class Comparer:
         before, after = changes["before_id"].to_numpy(), changes["after_id"].to_numpy()
         rows = changes[["case_id", *STEP, "track"]].assign(
             row=changes.index,
+            published=is_published[before] & is_published[after],
             start=ranks[before],
             end=ranks[after],
             was=record.cells_at(before, changes["case_id"].to_numpy()),
             became=record.cells_at(after, changes["case_id"].to_numpy()),
         )
-        own = rows[~(is_published[before] & is_published[after])]
-        both = own.merge(rows, on=["case_id", "device"], suffixes=("", "_other"))
+        first_track = rows.loc[rows["published"], "track"].min()
+        candidates = rows[~rows["published"] | (rows["track"] > first_track)]
+        both = candidates.merge(rows, on=["case_id", "device"], suffixes=("", "_other"))
+        is_earlier = both["published_other"] & (both["track_other"] < both["track"])
+        both = both[~both["published"] | is_earlier]
         is_inside = (both["start"] <= both["start_other"]) & (both["end_other"] <= both["end"])
         is_as_wide = (both["start"] == both["start_other"]) & (both["end"] == both["end_other"])
         goes_first = is_as_wide & (both["track"] < both["track_other"])
@@ -161,7 +176,8 @@ class Comparer:
         is_error = record.has_status(Status.RAISED, Status.UNSUPPORTED)
         for theirs, ours in ((first, both["was"].to_numpy()), (last, both["became"].to_numpy())):
             is_alike &= ~self.differ(theirs, ours) | (is_error[theirs] & is_error[ours])
-        return both[is_alike]
+        repeats: pd.DataFrame = both[is_alike]
+        return repeats
 
     def disagreeing(self, cpu: MeasuredBuild, cuda: MeasuredBuild) -> Mask:
         """Say in which cases two targets disagree. What one of them lacks is no disagreement."""

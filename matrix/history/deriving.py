@@ -47,7 +47,9 @@ _BUILDS = {
 }
 _RESULTS = {
     **{"case": "int32", "key": "uint64", "steady": "bool"},
-    **dict.fromkeys(("status", "verdict", "flags", "error", "nodes", "first_nan"), "str"),
+    **dict.fromkeys(
+        ("status", "verdict", "flags", "error", "nodes", "first_nan", "first_inf"), "str"
+    ),
 }
 
 _HUGE = 1e5
@@ -254,6 +256,7 @@ def _result_row(tracked: TrackedCase, outcome: Outcome, version: Version) -> Row
         "error": outcome.error,
         "nodes": " ".join(outcome.nodes),
         "first_nan": outcome.first_nan,
+        "first_inf": outcome.first_inf,
         "text": json.dumps(result),
     }
 

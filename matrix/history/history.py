@@ -120,9 +120,11 @@ class History:
         return [(build, results[at]) for build, at in builds if at != NOT_RUN]
 
     def count_observations(self, ops: Collection[str] | None = None) -> int:
-        cases = np.flatnonzero(self._of_operators(ops))
-        rows = (self._record.cells([build], cases) for build in self.builds)
-        return sum(int((row != NOT_RUN).sum()) for row in rows)
+        """Return how many observations `observations` would yield."""
+        from matrix.history.observations import adds_something
+
+        wanted = self._of_operators(ops)
+        return sum(int((adds_something(self._record, each) & wanted).sum()) for each in self.builds)
 
     def observations(self, ops: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
         """Yield every observation with its verdict, in batches of Arrow arrays."""
@@ -214,6 +216,34 @@ class History:
     def exact_timelines(self, case: int) -> list[Timeline]:
         """Return a case's exact values along each series that ran it."""
         return [timelines.exact_timeline(self._record, each, case) for each in self.series([case])]
+
+    def without_echoes(self, every: Sequence[Series], cases: Ids) -> list[Series]:
+        """Leave out each published series that says of some cases only what the first does."""
+        first = {build.identity: build for build in every[0].builds} if every else {}
+
+        def is_echo(series: Series) -> bool:
+            has_twins = all(build.published and build.identity in first for build in series.builds)
+            if not has_twins or series.target.device != every[0].target.device:
+                return False
+            theirs = self._record.cells(series.builds, cases)
+            ours = self._record.cells([first[build.identity] for build in series.builds], cases)
+            is_run = (theirs != NOT_RUN) & (ours != NOT_RUN)
+            return not self._comparer.differ(ours[is_run], theirs[is_run]).any()
+
+        return [*every[:1], *(series for series in every[1:] if not is_echo(series))]
+
+    def distinct_timelines(self, case: int) -> list[Timeline]:
+        """Return what `exact_timelines` does, without the series that only repeat the first."""
+        shown = self.without_echoes(self.series([case]), [case])
+        return [timelines.exact_timeline(self._record, each, case) for each in shown]
+
+    def listed_timelines(self, case: int) -> list[Timeline]:
+        """Return a case's timelines for JSON. Of two that agree, the first published stands."""
+        every = self.series([case])
+        shown = self.without_echoes(every, [case])
+        echoes = [series for series in every if series not in shown]
+        listed = [*echoes, *shown[1:]] if echoes else shown
+        return [timelines.exact_timeline(self._record, each, case) for each in listed]
 
     def in_each_dtype(self, name: str) -> list[Timeline]:
         """Return the timelines of a built-in case, one for each dtype that it was measured in."""

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from matrix.history.changes import DEVICES_DIFFER, Comparer, device_pairs
-from matrix.history.record import NOT_RUN, Ids, Mask, Record
+from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
 from matrix.model import BUILD, TARGET, MeasuredBuild
 from matrix.store.formats import FORMATS
 from matrix.store.rows import Run
@@ -33,10 +33,7 @@ _OF_CASE = {
     **{name: name for name in ("op", "expr", "dtype", "revision", "rule", "own")},
     **{name: name for name in ("impact", "way", "layout")},
 }
-_OF_OUTCOME = (
-    *("status", "stage", "error", "shape", "output", "grad", "nodes"),
-    *("first_nan", "first_inf"),
-)
+_OF_OUTCOME = ("status", "stage", "error", "shape", "output", "grad", "nodes")
 _AT_ONCE = 150_000  # rows
 
 
@@ -81,7 +78,25 @@ def _of_builds(
     for name in (*_OF_OUTCOME, "verdict", "reason", "flags"):
         cells = [getattr(each.outcome if name in _OF_OUTCOME else each, name) for each in results]
         columns[name] = _repeated(pa.array(cells, SCHEMA.field(name).type), result_at)
+    telling = np.array([_with_culprits(record, build)[cases] for build in builds])
+    for name in ("first_nan", "first_inf"):
+        coded = pa.array(
+            record.results[name].tolist(), pa.string(), from_pandas=True
+        ).dictionary_encode("encode")
+        columns[name] = coded.take(telling[build_at, case_at])
     return {name: columns[name] for name in SCHEMA.names}
+
+
+def _with_culprits(record: Record, build: MeasuredBuild) -> Cells:
+    """Return the results that name a build's failing backward functions.
+
+    A row that stands for a later publication too takes them from that, since it may predate them.
+    """
+    for later, first in record.first_published.items():
+        if first == build:
+            stands_for_it = (record.row(later) != NOT_RUN) & ~adds_something(record, later)
+            return np.where(stands_for_it, record.row(later), record.row(build))
+    return record.row(build)
 
 
 def _stored(
@@ -101,14 +116,20 @@ def _stored(
     rows = stored.select(["revision", *TARGET, *BUILD]).to_pandas()
     rows = rows.assign(published=np.concatenate(origins), row=range(len(rows))).merge(places)
     rows = rows.assign(case_at=revisions.get_indexer(rows["revision"]))
-    is_shown = np.array([_adds_something(record, build)[cases] for build in builds])
+    is_shown = np.array([adds_something(record, build)[cases] for build in builds])
     rows = rows[is_shown[rows["build_at"], rows["case_at"]]].sort_values(["build_at", "case_at"])
     return stored.take(rows["row"].to_numpy()), rows
 
 
-def _adds_something(record: Record, build: MeasuredBuild) -> Mask:
-    """Mark a build's results, but not a user's that only repeat the published ones exactly."""
+def adds_something(record: Record, build: MeasuredBuild) -> Mask:
+    """Mark a build's results, but not those that only repeat a published one.
+
+    A user's result repeats one that it equals exactly. A result that was published again on other
+    hardware repeats the first if it has the same status and verdict.
+    """
     found: Mask = record.row(build) != NOT_RUN
+    if first := record.first_published.get(build):
+        found &= record.states[record.row(build)] != record.states[record.row(first)]
     for other in record.measured:
         is_twin = (other.identity, other.target) == (build.identity, build.target)
         if is_twin and other.published and not build.published:

@@ -159,6 +159,21 @@ class Record:
         return _measured_builds(self.builds)
 
     @cached_property
+    def first_published(self) -> dict[MeasuredBuild, MeasuredBuild]:
+        """Return, for a build that was published again on other hardware, its first publication.
+
+        Where both say the same, the first one's rows stand for them in JSON and in an export.
+        """
+        firsts: dict[tuple[BuildId, str], MeasuredBuild] = {}
+        found = {}
+        for build in sorted(self.measured, key=lambda each: each.date):
+            if build.published:
+                first = firsts.setdefault((build.identity, build.target.device), build)
+                if first != build:
+                    found[build] = first
+        return found
+
+    @cached_property
     def series(self) -> list[Series]:
         return series_of(self.measured)
 
@@ -199,10 +214,11 @@ def _measured_builds(table: pd.DataFrame) -> list[MeasuredBuild]:
 
 
 def series_of(builds: Sequence[MeasuredBuild]) -> list[Series]:
-    """Return the runs of builds along which neighbours are compared, the published ones first.
+    """Return the runs of builds along which neighbours are compared.
 
-    Each target has one. Where the target is a published one, a user's builds join its series only
-    if they are newer than all of it, and otherwise they make a second series.
+    Each target has one, and the published ones come first, led by the fullest. Where the target is
+    a published one, a user's builds join its series only if they are newer than all of it, and
+    otherwise they make a second series.
     """
     found = []
     for target in sorted({build.target for build in builds}):
@@ -215,7 +231,11 @@ def series_of(builds: Sequence[MeasuredBuild]) -> list[Series]:
         found.append(Series(str(target), target, published + later))
         if own != later:
             found.append(Series(f"{target}, your runs", target, own))
-    return sorted(found, key=lambda series: not series.published)
+
+    def size(series: Series) -> int:
+        return sum(build.observed for build in series.builds if build.published)
+
+    return sorted(found, key=lambda series: (not series.published, -size(series)))
 
 
 def _with_predecessors(builds: pd.DataFrame) -> Iterator[tuple[int, int | None]]:

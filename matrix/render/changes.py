@@ -54,7 +54,9 @@ def as_changes(rows: pd.DataFrame) -> list[Change]:
 
 def public_rows(changes: pd.DataFrame, speed_changes: pd.DataFrame) -> list[Row]:
     """Return the rows of `--json`: the changes of behaviour, and then those of speed."""
-    rows = records(changes[[*behaviour.PUBLIC, "thread"]])
+    listed = changes[changes["listed"].fillna(True)]
+    listed = listed.assign(repeats=listed["repeats"] & listed["listed"].isna())
+    rows = records(listed[[*behaviour.PUBLIC, "thread"]])
     for row in rows:
         thread = row.pop("thread")
         row["upstream"] = thread and thread.url
@@ -169,8 +171,8 @@ def ratio_table(ratios: pd.DataFrame) -> str:
 
 
 def diff_as_csv(found: Diff) -> str:
-    told = found.changes[~found.changes["repeats"]]
-    rows = public_rows(told, found.all_speed_changes)
+    rows = public_rows(found.changes, found.all_speed_changes)
+    rows = [row for row in rows if not row.get("repeats")]
     file = io.StringIO()
     write_csv([dict.fromkeys(_CSV) | row for row in rows], _CSV, file)
     return file.getvalue()

@@ -24,6 +24,7 @@ from suites.advice import advice_on_failure
 from suites.benchmarks.judge import differ
 from suites.workloads import workloads
 
+FULLEST = "x86_64 avx512 AMD"  # the kind of hardware that has every case
 OF_MATRICES = "det$|cond|inv|solve|svd|eig|qr|^lu|lstsq|cholesky|polar|matrix_|norm$"
 
 
@@ -78,10 +79,7 @@ def test_it_shows_the_reported_faults(history, name, on_2_13, on_2_16):
 def test_it_names_the_releases_in_which_ldexp_broke_and_was_fixed(history):
     rows = history.changes(["ldexp"]).query("case == 'ldexp-int-exponent' and dtype == 'float32'")
     rows = rows[rows["kind"] != "added"]
-    assert list(zip(rows["kind"], rows["after"], strict=True)) == [
-        ("broke", "2.11.0"),
-        ("fixed", "2.14.0"),
-    ]
+    assert rows[["kind", "after"]].to_numpy().tolist() == [["broke", "2.11.0"], ["fixed", "2.14.0"]]
     assert rows["adjacent"].all()
 
 
@@ -113,10 +111,16 @@ def test_a_sentence_names_the_way_of_differentiating():
     )
 
 
-def test_an_old_case_names_the_backward_function_that_first_returns_nan():
+def test_a_change_that_both_published_series_show_is_told_once(history):
+    rows = history.changes(["std"]).query("case == 'std-constant' and dtype == 'float32'")
+    assert rows["repeats"].tolist() == [False, True]
+    listed = strict_json(gradwatch("changes", "--op=std", "--json").stdout)
+    row = one([each for each in listed if "repeats" in each], case="std-constant", dtype="float32")
+    assert (row["hardware"], row["repeats"]) == ("x86_64 avx512", False)  # as it always was
     rows = map(strict_json, gradwatch("export", "--op=std_mean").stdout.splitlines())
     row = one(rows, case="std-mean-constant", dtype="float32", version="1.6.0")
-    assert row["first_nan"].startswith("StdMean")
+    assert (row["hardware"], row["first_nan"][:7]) == ("x86_64 avx512", "StdMean")
+    assert gradwatch("history", "std-constant").stdout.count("On cpu") == 1
 
 
 def test_each_minor_is_timed_against_the_one_before(history):
@@ -164,7 +168,8 @@ def test_every_thread_is_tied_to_something_measured(history):
 def test_the_readme_has_the_counts(history):
     counts = history.findings["kind"].value_counts()
     readme = " ".join((ROOT / "README.md").read_text().split())
-    assert f"{history.count_observations():,} observations" in readme
+    observed = sum(build.observed for build in history.series()[0].builds)
+    assert f"{observed:,} observations" in readme
     assert (
         f"{counts['fixed']} fixed, {counts['broke']} broke and {counts['changed']} changed"
         in readme
@@ -175,7 +180,7 @@ def departures(results, version, published_version):
     """The cases that do otherwise here than is published, and whether the CPU is the same model."""
     here = Store(results).table("observations", None, version=[version])
     wanted = {"version": [published_version], "revision": here["revision"].to_pylist()}
-    there = Store(PUBLISHED).table("observations", None, **wanted)
+    there = Store(PUBLISHED).table("observations", None, hardware=[FULLEST], **wanted)
     ours, theirs = (
         dict(zip(t["revision"].to_pylist(), outcomes_in(t), strict=True)) for t in (here, there)
     )
