@@ -67,6 +67,8 @@ class Environments:
             found = probe(folder, managed=True)
         except BadInput:  # its Python has been uninstalled
             return None
+        if _needs_pkg_resources(version) and not any(found.site_packages.glob("setuptools-*")):
+            return None
         marker.touch()
         return replace(found, version=str(version), **json.loads(marker.read_text()))
 
@@ -99,8 +101,8 @@ class Environments:
         if release.source and not cuda and "cpu" in release.variants:
             torch += "+cpu"
         command += [torch, numpy_for(release.version)]
-        if release.version.major == 1:
-            command.append("setuptools<70")  # 1.10 imports pkg_resources.packaging, unannounced
+        if _needs_pkg_resources(release.version):
+            command.append("setuptools<70")  # the last with pkg_resources.packaging
         if release.source:
             # A broken wheel may have been replaced since. What torch needs can come from either.
             command += ["--refresh-package", "torch"]
@@ -117,6 +119,14 @@ class Environments:
                     f"torch {release.version}: no CPU wheel, so taking the default index's"
                 )
         uv(*command, index=self.index.url)
+
+
+def _needs_pkg_resources(version: Version) -> bool:
+    """Say whether a release imports pkg_resources without declaring that it needs it.
+
+    1.10 does so at once, and 2.1 as soon as `torch.func` or checkpointing is used.
+    """
+    return version.major == 1 or version.release[:2] == (2, 1)
 
 
 def _check_import(folder: Path) -> None:

@@ -33,6 +33,7 @@ from suites.benchmarks.plan import Task
 from suites.oracle.eras import in_its_day
 
 _BATCH = 25_000  # cases in one asv run, which bounds the memory that a run takes
+_MOST_NAMED = 20  # cases that are reported one by one, when the same cause stops them all
 _NOT_WORTH_TIMING = (Status.RAISED, Status.CRASHED, Status.TIMED_OUT, Status.UNSUPPORTED)
 
 
@@ -250,13 +251,24 @@ class Measurer:
         with counting(f"{stored}: running {count}", len(cases)) as advance, busy():
             found = bench.observe(tasks, counters, keep, advance)
         tally = self.tallies.setdefault(str(stored), Tally())
+        not_run: dict[str | None, list[Case]] = {}  # by cause
         for task in tasks:
             case, outcome = task.case, found.outcomes[task.case.revision]
             if outcome.status == FAULT:
-                self.fail(f"{stored}: {case.name} ({case.dtype}) couldn't be run", outcome.error)
+                not_run.setdefault(outcome.error, []).append(case)
             else:
                 stored.statuses[case.revision] = outcome.status
                 tally.add(task, outcome, case.revision in found.slow)
+        for cause, failed in not_run.items():
+            self._fail_cases(stored, failed, cause)
+
+    def _fail_cases(self, stored: Stored, cases: Sequence[Case], cause: object) -> None:
+        """Report cases that one cause kept from running. A missing package can stop thousands."""
+        names = [f"{case.name} ({case.dtype})" for case in cases]
+        if len(names) > _MOST_NAMED:
+            names = [f"{names[0]} and {len(names) - 1:,} more cases"]
+        for name in names:
+            self.fail(f"{stored}: {name} couldn't be run", cause)
 
     def _count_stored(self, stored: Stored) -> None:
         """Count the user's cases that needn't run again, so that their errors are still shown."""

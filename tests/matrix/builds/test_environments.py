@@ -3,6 +3,7 @@
 import functools
 import http.server
 import os
+import shutil
 import sys
 import threading
 import zipfile
@@ -77,12 +78,20 @@ def test_cpu_runs_take_the_small_wheel_where_there_is_one(served, monkeypatch):
     assert (opened("2.2.0").build, opened("2.2.0").previous) == ("2.2.0", "2.1.0")
 
 
-def test_an_old_release_gets_the_old_libraries_that_it_imports(served):
-    add_torch(served[0] / "simple", "1.10.2")
+@pytest.mark.parametrize("release", ["1.10.2", "2.1.2"])
+def test_an_old_release_gets_the_old_libraries_that_it_imports(served, release):
+    add_torch(served[0] / "simple", release)
     for name, version in (("numpy", "2.0"), ("setuptools", "70.0")):
         add_wheel(served[0] / "simple", name, version, {f"{name}.py": ""})
-    found = {path.name for path in opened("1.10.2").site_packages.glob("*.dist-info")}
+    found = {path.name for path in opened(release).site_packages.glob("*.dist-info")}
     assert {"numpy-1.0.dist-info", "setuptools-1.0.dist-info"} < found
+
+
+def test_a_cached_environment_without_such_a_library_is_installed_again(served):
+    described = opened("2.1.0").site_packages / "setuptools-1.0.dist-info"
+    shutil.rmtree(described)
+    opened("2.1.0")
+    assert described.exists()
 
 
 def test_a_broken_wheel_is_reported_and_leaves_no_environment(served):

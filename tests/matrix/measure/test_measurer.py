@@ -1,4 +1,4 @@
-"""A run that is cut short is completed by the next."""
+"""A run that is cut short is completed by the next, and says what it couldn't do."""
 
 import os
 import random
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pyarrow.parquet as pq
-from product import COMMAND, SMALL, gradwatch, observed
+from product import COMMAND, SMALL, case, gradwatch, observed, run_cases
 
 
 def killed_at_seeded_moments(folder, arguments, count, env_for):
@@ -50,3 +50,11 @@ def test_a_killed_install_is_completed_by_the_next(index, old_python, tmp_path):
         return {"GRADWATCH_CACHE": str(tmp_path / f"cache-{part}"), "TMPDIR": str(tmp_path)}
 
     killed_at_seeded_moments(tmp_path, arguments, 6, env_for)
+
+
+def test_one_cause_that_stops_many_cases_is_told_once(old_python, tmp_path):
+    text = "".join(case(f"mine-{n}", f"x * {n}", "import not_installed") for n in range(21))
+    done, rows = run_cases(tmp_path, text, old_python, status=3)
+    assert done.stderr.count("No module named 'not_installed'") == 1
+    assert "and 20 more cases couldn't be run" in done.stderr
+    assert rows == []
