@@ -11,7 +11,7 @@ from typing import NamedTuple, Sequence
 from .differences import KINK, OPEN_KINK, resolved, shares_add_up, spread_anew
 from .expectation import ACCURACY, DIFFERENCES, Expectation, ExpectedValue
 from .outcome import SHORTEST_HANG, Outcome
-from .support import is_deliberate
+from .support import is_deliberate, is_internal
 
 INACCURATE = "This is off, but by no more than rounding and cancellation can explain here."
 _SHARED_MEMORY = (
@@ -49,6 +49,8 @@ def _judge_by_differences(expected: Expectation, outcome: Outcome) -> Judgement:
     """Judge an outcome by the expectation that its probe gave."""
     if outcome.status in ("crashed", "timed-out"):
         return Judgement("wrong", "A value or an error is due here, and never a crash or a hang.")
+    if is_internal(outcome.error or ""):
+        expected = expected._replace(refusal="")
     found = _judge_by_values(expected, outcome)
     pardon = _pardon(expected, outcome) if found.verdict == "wrong" else ""
     if pardon:

@@ -59,6 +59,9 @@ _NOT_ABOUT_THE_FORM = re.compile(
 # A backward pass that checks its result, and stops where it might depend on an arbitrary phase.
 _DELIBERATE = re.compile(r"specified up to multiplication by")
 
+# A check that failed inside torch, or inside a library that torch called wrongly.
+_INTERNAL = re.compile(r"INTERNAL ASSERT FAILED|MKL FFT error")
+
 
 def status_of_error(case: Case, stage: str, error: str, runs_in_float64: bool = True) -> str:
     """Return `unsupported` if an error says that torch lacks something, and else `raised`.
@@ -82,6 +85,11 @@ def status_of_error(case: Case, stage: str, error: str, runs_in_float64: bool = 
 def is_deliberate(error: str) -> bool:
     """Say whether an error in a backward pass is a refusal that torch makes on purpose."""
     return _DELIBERATE.search(error) is not None
+
+
+def is_internal(error: str) -> bool:
+    """Say whether an error is a slip inside torch, which can't be a refusal of the call."""
+    return _INTERNAL.search(error) is not None
 
 
 def fails_to_import(case: Case, stage: str | None) -> bool:

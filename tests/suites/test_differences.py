@@ -100,3 +100,18 @@ def test_a_deliberate_departure_is_never_wrong(outcomes):
 )
 def test_a_build_that_lacks_a_form_or_a_way(name, stage, error, runs_in_float64, status):
     assert status_of_error(CASES[name], stage, error, runs_in_float64) == status
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"),
+    [
+        ("RuntimeError: view size is not compatible", "unspecified"),
+        ("RuntimeError: MKL FFT error: Inconsistent configuration parameters", "wrong"),
+        ('RuntimeError: false INTERNAL ASSERT FAILED at "utils.h":64', "wrong"),
+    ],
+)
+def test_a_slip_inside_the_forward_pass_is_no_refusal(outcomes, error, verdict):
+    raised = Outcome("raised", stage="forward", error=error, probe=outcomes["smooth"].probe)
+    expected = expect(CASES["smooth"], Differenced())
+    assert judge(expected, raised).verdict == verdict
+    assert judge(expected, raised._replace(probe=None)).verdict == "unspecified"
