@@ -2,6 +2,7 @@ import os
 import random
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from nightly_index import NightlyIndex
 from packaging.version import Version
@@ -24,15 +25,10 @@ os.environ["GRADWATCH_CPU_INDEX"] = os.environ["GRADWATCH_NIGHTLY_INDEX"] = "off
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test that needs a torch, a browser or the package index isn't in the quick tier.
-
-    Those tests share installed builds, so one process runs them all, and others run the rest.
-    """
+    """A test that needs a torch, a browser or the package index isn't in the quick tier."""
     for item in items:
         if {"founding_store", "newest_store", "browser", "packed"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
-        if item.get_closest_marker("slow"):
-            item.add_marker(pytest.mark.xdist_group("slow"))
 
 
 @pytest.fixture
@@ -68,11 +64,28 @@ def data_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def founding_store(tmp_path_factory):
+def measured_once(tmp_path_factory, worker_id):
+    """Give a function that fills a named store, unless another of pytest's processes has."""
+    folder = tmp_path_factory.getbasetemp()
+    if worker_id != "master":
+        folder = folder.parent
+
+    def filled(name, measure):
+        done = folder / f"{name}.done"
+        with FileLock(folder / f"{name}.lock"):
+            if not done.exists():
+                measure(folder / name)
+                done.touch()
+        return folder / name
+
+    return filled
+
+
+@pytest.fixture(scope="session")
+def founding_store(measured_once):
     """std and max on 1.6.0 and 1.7.0, installed and measured by the product."""
-    results = tmp_path_factory.mktemp("founding")
-    gradwatch("run", "1.6.0", "1.7.0", "--op=std", "--op=max", "--device=cpu", "--results", results)
-    return results
+    command = ["run", "1.6.0", "1.7.0", "--op=std", "--op=max", "--device=cpu", "--results"]
+    return measured_once("founding", lambda results: gradwatch(*command, results))
 
 
 @pytest.fixture(scope="session")
@@ -101,9 +114,13 @@ def own_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def newest_store(tmp_path_factory):
+def newest_store(measured_once):
     """The newest release, on every case with a reference, every control and a tenth of the rest."""
-    results, generator = tmp_path_factory.mktemp("newest"), random.Random(0)
+    return measured_once("newest", measure_a_sample)
+
+
+def measure_a_sample(results):
+    generator = random.Random(0)
     sample = [
         case
         for case in built_in_cases()
@@ -112,7 +129,6 @@ def newest_store(tmp_path_factory):
     measurer = Measurer(Lab.set_up(results, None, 15, ["cpu"], 20), Suite(sample, with_names=True))
     measurer.run([Version(NEWEST)])
     assert not measurer.failures
-    return results
 
 
 @pytest.fixture(scope="session")

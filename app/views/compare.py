@@ -68,7 +68,8 @@ def _behaviour(changes: pd.DataFrame, first: str, second: str, each: bool) -> li
         return markup.link(finding.tally, "compare", **{"from": first}, to=second, op=finding.op)
 
     parts = []
-    for (device, hardware), rows in changes[~changes["repeats"]].groupby(["device", "hardware"]):
+    told = changes[~changes["repeats"]]
+    for (device, hardware), rows in told.groupby(["device", "hardware"], sort=False):
         listed = rows if each else findings(rows)
         is_added = (listed["kind"] == Kind.ADDED) & (not each)
         parts.append(tag("h2", f"Behaviour on {device} ({hardware})"))

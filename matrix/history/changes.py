@@ -241,6 +241,7 @@ class Comparer:
         known, rows = self._looked_up(*pairs[["before_result", "after_result"]].to_numpy().T)
         described = known.take(rows).reset_index(drop=True)
         changes = pairs.join(described.drop(columns="key")).dropna(subset="kind", ignore_index=True)
+        changes = changes[~self._may_be_luck(changes)].reset_index(drop=True)
 
         def beside(table: pd.DataFrame, ids: str) -> pd.DataFrame:
             return table.take(changes[ids].to_numpy()).reset_index(drop=True)
@@ -272,6 +273,25 @@ class Comparer:
         order = [*TARGET, "after_place", "before_place", "urgency", "lead"]
         changes = changes.assign(lead=grouped.ngroup()).sort_values(order, kind="stable")
         return changes[[*PUBLIC, *_IDS, "track"]].reset_index(drop=True)
+
+    def _may_be_luck(self, changes: pd.DataFrame) -> Mask:
+        """Mark the changes to or from a hang in which the other build may only have been lucky.
+
+        A deadlock doesn't strike in every run. So a built-in case that ended doesn't clear a build
+        in which another case of the same operator and way hangs or is unstable.
+        """
+        record, cases = self.record, self.record.cases
+        hangs = record.has_status(Status.TIMED_OUT)
+        is_erratic = record.has_status(Status.TIMED_OUT, Status.UNSTABLE)
+        hung, hangs_now = hangs[changes["before_result"]], hangs[changes["after_result"]]
+        ended_in = np.where(hung, changes["after_id"], changes["before_id"])
+        found = np.zeros(len(changes), bool)
+        for at in np.flatnonzero(hung != hangs_now):
+            case = cases.iloc[changes["case_id"].iloc[at]]
+            is_like = (cases["op"] == case["op"]) & (cases["way"] == case["way"]) & ~cases["own"]
+            results = record.grid[ended_in[at], is_like.to_numpy()]
+            found[at] = not case["own"] and is_erratic[results].any()
+        return found
 
     def _looked_up(
         self, before: NDArray[Any], after: NDArray[Any]

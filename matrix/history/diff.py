@@ -197,7 +197,9 @@ def _why_unchecked(
 
 
 def _breaks_first(changes: pd.DataFrame) -> pd.DataFrame:
+    """Order the findings by urgency, within each kind of hardware. The fullest of those leads."""
+    of_hardware = changes.groupby(["device", "hardware"])["track"].transform("min")
     of_finding = urgency(changes).groupby([changes[name] for name in ("track", "op", "own")])
-    ordered = changes.assign(urgency=of_finding.transform("first"))
-    ordered = ordered.sort_values(["device", "hardware", "urgency"], kind="stable")
-    return ordered.drop(columns="urgency")
+    ordered = changes.assign(place=of_hardware, urgency=of_finding.transform("first"))
+    ordered = ordered.sort_values(["place", "urgency"], kind="stable")
+    return ordered.drop(columns=["place", "urgency"])

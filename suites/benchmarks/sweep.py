@@ -28,7 +28,7 @@ from .workers import (
     observe_all,
 )
 
-_ERRATIC = ("crashed", "unstable")
+_ERRATIC = ("crashed", "timed-out", "unstable")
 _FIRST_PART, _LONGEST_PART = 5, 60  # seconds
 _RARELY = 20_000  # new objects, between two collections of garbage
 _MOST_LANES = 8  # each is a process that runs a share of the cases, through its own workers

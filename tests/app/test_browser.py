@@ -195,7 +195,7 @@ def test_new_results_appear_while_two_runs_write_and_their_text_stays_text(
         text = f"[[case]]\nname = '{HOSTILE}'\nexpr = 'x.std()'\ninputs = {{ x = [1, 1] }}"
         run_cases(tmp_path, text, "1.6.0", "1.7.0")
         page.reload()
-        expect(row(page, "max at a tie")).to_contain_text("16 changed")
+        expect(row(page, "max at a tie")).to_contain_text("22 changed")
         page.get_by_role("link", name=f"{HOSTILE}: gradient NaN → 0").click()
         expect(page.get_by_role("heading", name=f"{HOSTILE} (your case)")).to_be_visible()
         expect(page.locator("img[src=x]")).to_have_count(0)

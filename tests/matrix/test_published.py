@@ -83,6 +83,12 @@ def test_it_names_the_releases_in_which_ldexp_broke_and_was_fixed(history):
     assert rows["adjacent"].all()
 
 
+def test_an_error_from_inside_torch_is_a_break(history):
+    rows = history.changes(["fft"]).query("case == 'fft-70f77-control-expanded'")
+    rows = rows[rows["kind"] != "added"]
+    assert rows[["kind", "after"]].to_numpy().tolist() == [["broke", "2.5.0"], ["fixed", "2.9.0"]]
+
+
 def test_whatever_gives_nan_inf_or_an_explosion_in_training_has_advice(history):
     cases = history.cases[history.cases["observed"] & (history.cases["impact"] != "extreme")]
     results = history.results(history.series()[0].builds[-1], cases.index)
@@ -148,7 +154,7 @@ def test_it_holds_only_releases_and_no_path(history):
 def test_patch_releases_change_little(history):
     found = findings(history.changes().query("kind != 'added'"))
     patches = found.loc[~found["after"].str.endswith(".0"), "after"]
-    assert set(patches) == {"1.0.1", "1.8.1"}
+    assert set(patches) == {"1.0.1", "1.3.1", "1.8.1", "1.12.1", "2.0.1", "2.1.2"}
 
 
 def test_every_thread_is_tied_to_something_measured(history):

@@ -49,9 +49,15 @@ def test_findings_come_with_file_and_line_and_can_fail_a_build(project):
 
 def test_an_empty_answer_does_not_read_as_safe(project):
     text = diff(project / "safe.py", "--fail-on-findings").stdout
-    assert "lstm  " in text
+    assert "No case behaves differently for: lstm, std" in text
     assert "eager mode" in text
     assert "static reading" in text
+
+
+def test_the_breaks_of_the_fullest_series_come_first():
+    heading, first, *_ = gradwatch("diff", "1.12.1", "2.16.0").stdout.splitlines()
+    assert heading.endswith("(x86_64 avx512 AMD)")
+    assert first.startswith("  broke")
 
 
 def test_a_file_that_cannot_be_read_is_named_and_the_rest_is_checked(project):

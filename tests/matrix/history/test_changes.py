@@ -25,7 +25,8 @@ def test_every_kind_in_version_order(store):
         "1.11.0": ran(0.5, 0.5, 0),
         "1.12.0": ran(0.5000001, 0.4999999, 0),
         "2.0.0": Outcome("crashed"),
-        "2.1.0": Outcome("unsupported"),
+        "2.1.0": ran(1, 0, 0),
+        "2.2.0": Outcome("unsupported"),
     }
     for version in sorted(history):
         add(store, version, history[version])
@@ -34,8 +35,24 @@ def test_every_kind_in_version_order(store):
         ("1.9.0", "1.10.0", "fixed"),
         ("1.10.0", "1.11.0", "changed"),
         ("1.12.0", "2.0.0", "broke"),
-        ("2.0.0", "2.1.0", "removed"),
+        ("2.0.0", "2.1.0", "fixed"),
+        ("2.1.0", "2.2.0", "removed"),
     ]
+
+
+def test_a_crash_that_becomes_a_refusal_removes_nothing(store):
+    add(store, "2.0.0", Outcome("crashed"))
+    add(store, "2.1.0", Outcome("unsupported"))
+    assert steps(store) == [("2.0.0", "2.1.0", "changed")]
+
+
+def test_a_hang_that_spares_one_case_of_an_operator_is_not_fixed(store):
+    hang = Outcome("timed-out", error="no result after 15 s")
+    for version, outcome in {"1.0.0": hang, "1.0.1": ran(1, 0, 0), "1.0.2": hang}.items():
+        add(store, version, outcome)
+    assert [kind for *_, kind in steps(store)] == ["fixed", "broke"]
+    add(store, "1.0.1", hang, "max-control")
+    assert steps(store) == []
 
 
 def test_an_unstable_build_is_passed_over_and_the_change_lies_between(store):
