@@ -76,6 +76,7 @@ def meant_in(error: str) -> str | None:
     return next((name for name in sorted(known) if missing[1] in _mistypings(name)), None)
 
 
+@functools.cache
 def _mistypings(name: str) -> set[str]:
     found = set()
     for at in range(len(name) - 1):

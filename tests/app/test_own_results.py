@@ -17,7 +17,12 @@ LISTINGS = [
     *("diff 2.9.1 2.14.0", "diff 1.6.0 1.7.0 --op=std", "history std", "history std-constant"),
     *("history clamp-bounds", "bisect clamp-bounds"),
 ]
-ROWS = ["changes --json", f"diff 1.7.0 {NEWEST} --json", "history std-constant --json"]
+BOTH = "--op=clamp --op=std"  # the operators that the user runs
+ROWS = [
+    f"changes {BOTH} --json",
+    f"diff 1.7.0 {NEWEST} {BOTH} --json",
+    "history std-constant --json",
+]
 # These lines count or date all that is stored, so a user's results are in them.
 TOTALS = ("in eager mode", "compared cases differ", "CUDA wasn't run for")
 

@@ -8,7 +8,9 @@ from matrix.store.store import Store
 def test_publishing_measures_only_what_is_missing_and_its_neighbour(founding_store, tmp_path):
     """The rows are the published ones, less one case of 1.7.0. This is other hardware."""
     published, store = Store(PUBLISHED), Store(tmp_path)
-    rows = published.table("observations", version=["1.6.0", "1.7.0"])
+    rows = published.table(
+        "observations", version=["1.6.0", "1.7.0"], hardware=["x86_64 avx512 AMD"]
+    )
     is_cut = (pc.field("case") == "max-ties") & (pc.field("version") == "1.7.0")
     store.add_table("cases", "cases", published.table("cases"))
     store.add_table("observations", "cut", rows.filter(~is_cut))

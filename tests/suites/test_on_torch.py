@@ -75,7 +75,8 @@ def test_every_control_point_is_ok_or_a_known_fault(controls):
         for case, expected, r in amiss
         if r.verdict == "unspecified" and not expected.excuse and case.dtype in FULL
     }
-    assert unexplained == {"generalized_pareto_distribution"}  # which refuses float64
+    # The first refuses float64. One broadcast form of each other meets an exact multiple, a jump.
+    assert unexplained == {"generalized_pareto_distribution", "fmod", "remainder"}
 
 
 @pytest.mark.parametrize("factor", [float("nan"), 0, 2, -1])

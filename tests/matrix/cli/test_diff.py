@@ -28,7 +28,7 @@ def project(tmp_path):
     (folder / "venv").mkdir(parents=True)
     (folder / "venv/pyvenv.cfg").touch()
     (folder / "venv/other.py").write_text("import torch\ntorch.fmax(a, b)")
-    (folder / "safe.py").write_text("import torch\nopen('ran', 'w')\ntorch.nn.LSTM(2, 2)(x).std()")
+    (folder / "safe.py").write_text("import torch\nopen('ran', 'w')\ntorch.svd_lowrank(x).std()")
     (folder / "model.py").write_bytes(b"\xef\xbb\xbfimport torch\r\ny = (x\r\n  .clamp_(0, 1))\r\n")
     return folder
 
@@ -49,7 +49,8 @@ def test_findings_come_with_file_and_line_and_can_fail_a_build(project):
 
 def test_an_empty_answer_does_not_read_as_safe(project):
     text = diff(project / "safe.py", "--fail-on-findings").stdout
-    assert "No case behaves differently for: lstm, std" in text
+    assert "No case behaves differently for: std" in text
+    assert "svd_lowrank  " in text
     assert "eager mode" in text
     assert "static reading" in text
 

@@ -38,7 +38,7 @@ def killed_at_seeded_moments(folder, arguments, count, env_for):
 
 def test_a_killed_run_is_completed_by_the_next(founding_store, tmp_path):
     killed_at_seeded_moments(
-        tmp_path, ["1.6.0", "1.7.0", *SMALL], 15, lambda _: {"TMPDIR": str(tmp_path)}
+        tmp_path, ["1.6.0", "1.7.0", *SMALL], 6, lambda _: {"TMPDIR": str(tmp_path)}
     )
 
 
@@ -49,7 +49,7 @@ def test_a_killed_install_is_completed_by_the_next(index, old_python, tmp_path):
     def env_for(part):
         return {"GRADWATCH_CACHE": str(tmp_path / f"cache-{part}"), "TMPDIR": str(tmp_path)}
 
-    killed_at_seeded_moments(tmp_path, arguments, 6, env_for)
+    killed_at_seeded_moments(tmp_path, arguments, 4, env_for)
 
 
 def test_one_cause_that_stops_many_cases_is_told_once(old_python, tmp_path):

@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import json
 import shutil
 
@@ -60,8 +61,14 @@ def test_a_foreign_file_is_refused(tmp_path):
 def test_the_results_of_a_pack_of_format_1_import(brought_home, tmp_path):
     (path,) = shutil.copytree(brought_home, tmp_path / "arrived").glob("observations-*")
     document = json.loads(gzip.decompress(path.read_bytes())) | {"format": 1}
-    for row in [*document["rows"], *document["cases"]]:
-        row.pop("attempts" if "status" in row else "input_types")
+    later = {case["revision"] for case in document["cases"] if case["probed"]}
+    for part, fields in {
+        "rows": ("attempts", "probe", "first_nan"),
+        "cases": ("input_types", "layout", "probed", "impact", "condition"),
+    }.items():
+        document[part] = [row for row in document[part] if row["revision"] not in later]
+        for row, field in itertools.product(document[part], fields):
+            del row[field]
     path.write_bytes(gzip.compress(json.dumps(document).encode()))
     gradwatch("import", path, "--results", tmp_path / "store")
     assert len(exported(tmp_path / "store")) == len(document["rows"])

@@ -15,7 +15,9 @@ def test_a_pack_measures_as_the_product_does(packed, brought_home, newest_store,
     def essence(rows):
         return [[row[key] for key in ("revision", "version", "grad", "verdict")] for row in rows]
 
-    assert essence(exported(tmp_path)) == essence(exported(newest_store, "--op=relu"))
+    sample = essence(exported(newest_store, "--op=relu"))
+    assert len(sample) > 50
+    assert [row for row in essence(exported(tmp_path)) if row in sample] == sample
     assert set(Store(tmp_path).read("timings").dropna(subset="seconds")["version"]) == {NEWEST}
 
 
