@@ -28,6 +28,7 @@ from matrix.nightly import nights
 from matrix.store.store import Store
 
 REPEATS = 5
+FULLEST = ["x86_64 avx512 AMD"]  # the published hardware that has every case
 GRADWATCH = [sys.executable, "-m", "matrix.cli.main"]
 EMPTY = """
 import streamlit as st
@@ -66,7 +67,7 @@ def made_up_nights(folder: Path) -> Iterator[None]:
     shutil.copytree(PUBLISHED, folder, ignore=shutil.ignore_patterns("derived"))
     store, published, generator = Store(folder), Store(PUBLISHED), np.random.default_rng(0)
     new, old = (
-        published.table("observations", version=[version]).sort_by("revision")
+        published.table("observations", version=[version], hardware=FULLEST).sort_by("revision")
         for version in ("2.16.0", "1.13.1")
     )
     both, pairs = pa.concat_tables([new, old]), published.table("comparisons", version=["2.16.0"])
@@ -212,7 +213,9 @@ def after_a_small_run() -> None:
     firsts, seconds = [], []
     for op in ("std", "clamp", "det", "prod", "max", "norm", "pow"):
         store.add_cases(list(published.cases(op=[op]).values()))
-        rows = published.table("observations", op=[op], version=["2.13.0", "2.16.0"])
+        rows = published.table(
+            "observations", op=[op], version=["2.13.0", "2.16.0"], hardware=FULLEST
+        )
         store.add_table("observations", op, _with(rows, hardware="a made-up CPU"))
         firsts.append(measured("changes")[0])
         seconds.append(measured("changes")[0])
