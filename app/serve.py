@@ -18,7 +18,7 @@ from suites import catalog
 def _prepare(arguments: list[str]) -> None:
     with contextlib.suppress(BadInput):  # the page will say it
         source.history(source.store(arguments))
-        catalog.declarations()  # for the plots
+        catalog.load_references()  # for the plots
 
 
 if __name__ == "__main__":

@@ -33,6 +33,11 @@ def families() -> dict[str, str]:
     return {revision: family for revision, (_, family) in _standing(True).items()}
 
 
+def load_references() -> None:
+    """Declare the cases that have a reference, so that `declaration_of` finds them at once."""
+    _standing(False)
+
+
 def declaration_of(revision: str) -> Declaration | None:
     """Return one case with its answer. The argument forms take seconds, and so are tried last."""
     found = _standing(False).get(revision) or _standing(True).get(revision)

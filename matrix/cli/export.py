@@ -1,7 +1,6 @@
 """The command `gradwatch export`."""
 
 import sys
-from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated
 
@@ -36,22 +35,18 @@ def export(
     if form == Format.parquet and sys.stdout.isatty():
         raise BadInput("Parquet is binary. Send it to a file: ... > observations.parquet")
     history = History(Store.at(results))
-    batches = _with_progress(history, options.stored_operators(history, op))
+    columns = history.observations(options.stored_operators(history, op))
     if form == Format.jsonl:
-        data.write_json_lines(batches, sys.stdout)
+        data.write_json_lines(columns, sys.stdout, _report)
     elif form == Format.csv:
-        data.write_csv_batches(batches, SCHEMA.names, sys.stdout)
+        data.write_csv_columns(columns, sys.stdout, _report)
     else:
-        data.write_parquet(batches, SCHEMA, sys.stdout.buffer)
+        data.write_parquet(columns, SCHEMA, sys.stdout.buffer, _report)
     if history.gaps:
         raise Unavailable("\n  ".join(["The export is incomplete:", *history.gaps]))
 
 
-def _with_progress(history: History, ops: list[str] | None) -> Iterator[data.Columns]:
-    """Yield the observations, and say how far a long export has got."""
-    total, done = history.count_observations(ops), 0
-    for batch in history.observations(ops):
-        yield batch
-        done += len(batch["case"])
-        if total >= _WORTH_A_WORD:
-            say(f"Exported {done:,} of {total:,} observations.")
+def _report(done: int, total: int) -> None:
+    """Say how far a long export has got."""
+    if total >= _WORTH_A_WORD:
+        say(f"Exported {done:,} of {total:,} observations.")

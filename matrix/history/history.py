@@ -1,7 +1,7 @@
 """The one door to everything that follows from a store."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -119,15 +119,8 @@ class History:
         builds = zip(record.measured, ids, strict=True)
         return [(build, results[at]) for build, at in builds if at != NOT_RUN]
 
-    def count_observations(self, ops: Collection[str] | None = None) -> int:
-        """Return how many observations `observations` would yield."""
-        from matrix.history.observations import adds_something
-
-        wanted = self._of_operators(ops)
-        return sum(int((adds_something(self._record, each) & wanted).sum()) for each in self.builds)
-
-    def observations(self, ops: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
-        """Yield every observation with its verdict, in batches of Arrow arrays."""
+    def observations(self, ops: Collection[str] | None = None) -> dict[str, Any]:
+        """Return every observation with its verdict, as an Arrow array for each column."""
         from matrix.history.observations import observations
 
         ids = self.cases.index[self._of_operators(ops)[self.cases.index]]

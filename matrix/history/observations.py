@@ -1,15 +1,16 @@
-"""Every stored observation with its verdict, a few builds at a time, for `gradwatch export`."""
+"""Every stored observation with its verdict, for `gradwatch export`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from matrix.history.changes import DEVICES_DIFFER, Comparer, device_pairs
 from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
-from matrix.model import BUILD, TARGET, MeasuredBuild
+from matrix.model import BuildId, MeasuredBuild, Target
 from matrix.store.formats import FORMATS
 from matrix.store.rows import Run
 from matrix.store.store import Store
@@ -33,58 +34,62 @@ _OF_CASE = {
     **{name: name for name in ("op", "expr", "dtype", "revision", "rule", "own")},
     **{name: name for name in ("impact", "way", "layout")},
 }
-_OF_OUTCOME = ("status", "stage", "error", "shape", "output", "grad", "nodes")
-_AT_ONCE = 150_000  # rows
+_OF_RESULT = (
+    *("status", "stage", "error", "shape", "output", "grad", "nodes"),
+    *("verdict", "reason", "flags"),
+)
+_AT_ONCE = 20_000  # results that are decoded together
 
 
-def observations(comparer: Comparer, store: Store, cases: Ids) -> Iterator[dict[str, Any]]:
-    """Yield the observations of some cases, oldest build first, as Arrow arrays by SCHEMA's names.
+def observations(comparer: Comparer, store: Store, cases: Ids) -> dict[str, Any]:
+    """Return the observations of some cases, oldest build first, as Arrow arrays by SCHEMA's names.
 
-    An array whose values repeat is a dictionary array, so that a writer needs to encode each once.
+    Millions of rows hold few values. So each column is a dictionary array, which takes little
+    memory and lets a writer encode each value once.
     """
-    record, group, size = comparer.record, [], 0
-    for build in record.measured:
-        group.append(build)
-        size += int((record.cells([build], cases) != NOT_RUN).sum())
-        if size >= _AT_ONCE or (size and build is record.measured[-1]):
-            yield _of_builds(comparer, store, group, cases)
-            group, size = [], 0
+    record, builds = comparer.record, comparer.record.measured
 
+    def by_build(row_of: Callable[[MeasuredBuild], Any], dtype: type) -> Any:
+        return np.array([row_of(build)[cases] for build in builds], dtype).reshape(-1)
 
-def _of_builds(
-    comparer: Comparer, store: Store, builds: Sequence[MeasuredBuild], cases: Ids
-) -> dict[str, Any]:
-    record = comparer.record
-    stored, places = _stored(record, store, builds, cases)
-    build_at, case_at = places["build_at"].to_numpy(), places["case_at"].to_numpy()
-    columns = {name: stored[name].combine_chunks() for name in _FROM_THE_STORE}
+    is_shown = by_build(partial(adds_something, record), bool)
+    case_at = np.tile(np.arange(len(cases), dtype=np.int32), len(builds))[is_shown]
+    columns = {}
     for name, public in _OF_CASE.items():
         values = pa.array(record.cases[name].take(np.asarray(cases)).tolist(), from_pandas=True)
         columns[public] = _repeated(values.cast(SCHEMA.field(public).type), case_at)
 
-    result_ids = record.cells(builds, cases)[build_at, case_at]
-    is_dependent = np.array([_disagreeing(comparer, build)[cases] for build in builds])
+    runs, run_of_cell = _runs(record, store, cases)
+    run_at = run_of_cell[[build.id for build in builds]].reshape(-1)[is_shown]
+    columns |= {name: _repeated(runs[name].combine_chunks(), run_at) for name in _FROM_THE_STORE}
+
+    result_ids = by_build(record.row, np.int32)[is_shown]
+    is_dependent = by_build(partial(_disagreeing, comparer), bool)[is_shown]
     # The same result is two values where it has the flag on one build and lacks it on another.
-    keys = np.where(is_dependent[build_at, case_at], -1 - result_ids, result_ids)
-    result_at, distinct = pd.factorize(keys)
-    decoded = record.decoded(np.unique(result_ids))
-    results = []
-    for key in distinct.tolist():
-        if key >= 0:
-            results.append(decoded[key])
-        else:
-            result = decoded[-1 - key]
-            results.append(result._replace(flags=[*result.flags, DEVICES_DIFFER]))
-    for name in (*_OF_OUTCOME, "verdict", "reason", "flags"):
-        cells = [getattr(each.outcome if name in _OF_OUTCOME else each, name) for each in results]
-        columns[name] = _repeated(pa.array(cells, SCHEMA.field(name).type), result_at)
-    telling = np.array([_with_culprits(record, build)[cases] for build in builds])
+    keys, result_at = np.unique(result_ids * 2 + is_dependent, return_inverse=True)
+    results, result_at = _results(record, keys.tolist()), result_at.astype(np.int32)
+    columns |= {name: _repeated(results[name].combine_chunks(), result_at) for name in _OF_RESULT}
+
+    telling = by_build(partial(_with_culprits, record), np.int32)[is_shown]
     for name in ("first_nan", "first_inf"):
-        coded = pa.array(
-            record.results[name].tolist(), pa.string(), from_pandas=True
-        ).dictionary_encode("encode")
-        columns[name] = coded.take(telling[build_at, case_at])
+        names = pa.array(record.results[name].tolist(), pa.string(), from_pandas=True)
+        columns[name] = names.dictionary_encode("encode").take(telling)
     return {name: columns[name] for name in SCHEMA.names}
+
+
+def _results(record: Record, keys: list[int]) -> Any:
+    """Return a table of results. A key is twice a result's id, plus 1 if the devices differ."""
+    layout = pa.schema([SCHEMA.field(name) for name in _OF_RESULT])
+    parts = [layout.empty_table()]
+    for start in range(0, len(keys), _AT_ONCE):
+        chosen = [divmod(key, 2) for key in keys[start : start + _AT_ONCE]]
+        decoded, rows = record.decoded(at for at, _ in chosen), []
+        for at, is_dependent in chosen:
+            outcome, verdict, reason, flags = decoded[at]
+            flags = [*flags, DEVICES_DIFFER] if is_dependent else flags
+            rows.append(outcome._asdict() | {"verdict": verdict, "reason": reason, "flags": flags})
+        parts.append(pa.Table.from_pylist(rows, layout))
+    return pa.concat_tables(parts)
 
 
 def _with_culprits(record: Record, build: MeasuredBuild) -> Cells:
@@ -99,26 +104,29 @@ def _with_culprits(record: Record, build: MeasuredBuild) -> Cells:
     return record.row(build)
 
 
-def _stored(
-    record: Record, store: Store, builds: Sequence[MeasuredBuild], cases: Ids
-) -> tuple[Any, pd.DataFrame]:
-    """Return the rows that stand, in order, with each one's place among builds and cases."""
-    revisions = pd.Index(record.cases["revision"].take(np.asarray(cases)))
-    places = pd.DataFrame(
-        [build.target.columns() | build.identity._asdict() for build in builds]
-    ).assign(published=[build.published for build in builds], build_at=range(len(builds)))
-    parts, origins = [], []
-    for published in sorted({build.published for build in builds}):
-        wanted = {"version": set(places["version"]), "revision": revisions.tolist()}
-        parts.append(store.of_origin(published).current("observations", _FROM_THE_STORE, **wanted))
-        origins.append(np.full(len(parts[-1]), published))
-    stored = pa.concat_tables(parts)
-    rows = stored.select(["revision", *TARGET, *BUILD]).to_pandas()
-    rows = rows.assign(published=np.concatenate(origins), row=range(len(rows))).merge(places)
-    rows = rows.assign(case_at=revisions.get_indexer(rows["revision"]))
-    is_shown = np.array([adds_something(record, build)[cases] for build in builds])
-    rows = rows[is_shown[rows["build_at"], rows["case_at"]]].sort_values(["build_at", "case_at"])
-    return stored.take(rows["row"].to_numpy()), rows
+def _runs(record: Record, store: Store, cases: Ids) -> tuple[Any, Cells]:
+    """Return the table of what a record leaves out, and its row for each build's id and case.
+
+    The store is read once. Its rows repeat their run's details, so the table is short.
+    """
+    revisions = record.cases["revision"].take(np.asarray(cases)).tolist()
+    wanted = pa.array(revisions, pa.string())
+    ids = {(build.target, build.identity, build.published): build.id for build in record.measured}
+    found = []
+    for published in (True, False):
+        files = store.of_origin(published)
+        for batch in files.batches("observations", _FROM_THE_STORE, revision=revisions):
+            rows = pa.table(batch).append_column("at", pc.index_in(batch["revision"], wanted))
+            grouped = rows.group_by(_FROM_THE_STORE).aggregate([("at", "list")])
+            places = (each.values.to_numpy() for each in grouped["at_list"])
+            for run, at in zip(grouped.select(_FROM_THE_STORE).to_pylist(), places, strict=True):
+                found.append((run, ids[Target.of(run), BuildId.of(run), published], at))
+    found.sort(key=lambda each: each[0]["date"])  # so that the newest measurement stands
+    grid = np.zeros((len(record.builds), len(revisions)), np.int32)
+    for row, (_, build, at) in enumerate(found):
+        grid[build, at] = row
+    layout = pa.schema([SCHEMA.field(name) for name in _FROM_THE_STORE])
+    return pa.Table.from_pylist([run for run, _, _ in found], layout), grid
 
 
 def adds_something(record: Record, build: MeasuredBuild) -> Mask:

@@ -16,10 +16,16 @@ import pyarrow.parquet as pq
 from matrix.model import Row
 from matrix.render.text import printable
 
-# Arrow arrays of one length, by name. Each distinct value of a column is encoded only once.
+# Arrow dictionary arrays of one length, by name. Each value of a dictionary is encoded only once.
 Columns = Mapping[str, Any]
+# This is told how many rows are written, and how many there are.
+Progress = Callable[[int, int], None]
 
-_AT_ONCE = 10_000  # lines
+_AT_ONCE, _ROW_GROUP, _BETWEEN_REPORTS = 10_000, 100_000, 500_000  # rows
+
+
+def _quietly(done: int, total: int) -> None:
+    """Report no progress."""
 
 
 def records(frame: pd.DataFrame) -> list[Row]:
@@ -52,43 +58,53 @@ def write_csv(rows: Iterable[Row], columns: Sequence[str], file: TextIO) -> None
     writer.writerows([_cell(strict(row[column])) for column in columns] for row in rows)
 
 
-def write_json_lines(batches: Iterable[Columns], file: TextIO) -> None:
-    """Write each row of the batches as a JSON object on a line of its own."""
-    for columns in batches:
-        line = "{" + ", ".join(f"{json.dumps(name)}: %s" for name in columns) + "}\n"
-        for rows in _encoded(columns, as_json):
-            file.write("".join([line % row for row in rows]))
+def write_json_lines(columns: Columns, file: TextIO, progress: Progress = _quietly) -> None:
+    """Write each row as a JSON object on a line of its own."""
+    line = "{" + ", ".join(f"{json.dumps(name)}: %s" for name in columns) + "}\n"
+    for rows in _encoded(columns, as_json, progress):
+        file.write("".join([line % row for row in rows]))
 
 
-def write_csv_batches(batches: Iterable[Columns], names: Sequence[str], file: TextIO) -> None:
+def write_csv_columns(columns: Columns, file: TextIO, progress: Progress) -> None:
     writer = csv.writer(file)
-    writer.writerow(names)
-    for columns in batches:
-        for rows in _encoded(columns, lambda value: _cell(strict(value))):
-            writer.writerows(rows)
+    writer.writerow(columns)
+    for rows in _encoded(columns, lambda value: _cell(strict(value)), progress):
+        writer.writerows(rows)
 
 
-def write_parquet(batches: Iterable[Columns], schema: Any, file: BinaryIO) -> None:
+def write_parquet(columns: Columns, schema: Any, file: BinaryIO, progress: Progress) -> None:
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for columns in batches:
-            arrays = [
-                array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-                for array in columns.values()
-            ]
+        for part in _parts(columns, _ROW_GROUP, progress):
+            arrays = [array[part].dictionary_decode() for array in columns.values()]
             writer.write_table(pa.table(arrays, schema=schema))
 
 
-def _encoded(columns: Columns, encode: Callable[[Any], Any]) -> Iterator[Iterable[tuple[Any, ...]]]:
+def _parts(columns: Columns, size: int, progress: Progress) -> Iterator[slice]:
+    """Cut the rows into parts, and say after each how many of them are done."""
+    total = max(map(len, columns.values()))
+    for start in range(0, total, size):
+        yield slice(start, start + size)
+        done = min(start + size, total)
+        if done == total or done % _BETWEEN_REPORTS == 0:
+            progress(done, total)
+
+
+def _encoded(
+    columns: Columns, encode: Callable[[Any], Any], progress: Progress
+) -> Iterator[Iterable[tuple[Any, ...]]]:
     """Yield the rows with each cell encoded, a limited number of them at a time."""
     coded = []
     for array in columns.values():
-        if not pa.types.is_dictionary(array.type):
-            array = pc.dictionary_encode(array, null_encoding="encode")
-        values = array.dictionary.to_pylist(maps_as_pydicts="strict")
-        coded.append((np.array(list(map(encode, values)), object), array.indices.to_numpy()))
-    for start in range(0, len(coded[0][1]), _AT_ONCE):
-        cells = (values[at[start : start + _AT_ONCE]].tolist() for values, at in coded)
-        yield zip(*cells, strict=True)
+        values, texts = array.dictionary, np.empty(len(array.dictionary), object)
+        if not pa.types.is_nested(values.type):
+            array = pc.dictionary_encode(values, null_encoding="encode").take(array.indices)
+            values = array.dictionary
+        for start in range(0, len(values), _AT_ONCE):
+            part = values[start : start + _AT_ONCE].to_pylist(maps_as_pydicts="strict")
+            texts[start : start + len(part)] = list(map(encode, part))
+        coded.append((texts, array.indices.to_numpy()))
+    for part in _parts(columns, _AT_ONCE, progress):
+        yield zip(*(texts[at[part]].tolist() for texts, at in coded), strict=True)
 
 
 def _cell(value: Any) -> Any:
