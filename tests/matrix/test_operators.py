@@ -16,7 +16,7 @@ def test_the_names_are_those_of_real_torch(new_python):
     )
     methods, modules, functions = json.loads(subprocess.check_output([new_python, "-c", script]))
     ops = set(built_in_operators())
-    removed = {"lstsq", "solve"}  # as methods, they only raise
+    removed = {"eig", "lstsq", "solve"}  # as methods, they only raise
     views = set(tomllib.loads((ROOT / "matrix/operators.toml").read_text())["views"].split())
     assert {op for op in ops & set(methods) if not operators.of_method(op)} - views <= removed
     reached = {op for name in modules for op in operators.of_path(f"torch.nn.{name}", True)}
