@@ -16,6 +16,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     page, hosts = browser.new_page(viewport={"width": 1280, "height": 800}), set()
+    page.set_default_timeout(120_000)  # another test may be keeping both cores busy
     page.on("request", lambda request: hosts.add(urlparse(request.url).hostname))
     yield page
     expect(page.get_by_test_id("stException")).to_have_count(0)

@@ -203,10 +203,14 @@ def departures(results, version, published_version):
 
 
 def agrees(apart, alike):
-    """Another CPU takes other kernels of MKL, which decides some results at singular matrices."""
+    """Another CPU takes other kernels of MKL, which decides some results at singular matrices.
+
+    oneDNN's kernels depend on the vector width too, and they decide what gelu makes of inf.
+    """
     if alike:
         return not apart
-    return len(apart) <= 40 and all(re.search(OF_MATRICES, case.op) for case in apart)
+    others = {case.name for case in apart if not re.search(OF_MATRICES, case.op)}
+    return len(apart) <= 40 and others <= {"gelu-at-inf-in-long"}
 
 
 @pytest.mark.slow

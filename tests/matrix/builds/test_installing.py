@@ -2,6 +2,13 @@ from pathlib import Path
 
 from product import case, run_cases
 
+from matrix.builds.environments import READY
+
+
+def modified(environment):
+    """Each file's time, but for the marker that any other test touches when it uses the build."""
+    return {path: path.lstat().st_mtime for path in environment.rglob("*") if path.name != READY}
+
 
 def test_with_installs_beside_the_build_and_leaves_its_torch(old_python, tmp_path):
     package = tmp_path / "my package"
@@ -11,7 +18,7 @@ def test_with_installs_beside_the_build_and_leaves_its_torch(old_python, tmp_pat
     )
     (package / "mine.py").write_text("def scaled(x):\n    return x * 3\n")
     environment = Path(old_python).parents[1]
-    before = {path: path.lstat().st_mtime for path in environment.rglob("*")}
+    before = modified(environment)
     text = case("mine", "scaled(x)", "from mine import scaled; assert torch.__version__ < '2'")
 
     done, rows = run_cases(tmp_path, text, old_python, status=3)
@@ -24,7 +31,7 @@ def test_with_installs_beside_the_build_and_leaves_its_torch(old_python, tmp_pat
     (package / "mine.py").write_text("def scaled(x):\n    return x * 40\n")
     _, rows = run_cases(tmp_path, text, old_python, "--with", package)
     assert [row["grad"]["x"] for row in rows] == [[3, 3], [40, 40]]
-    assert {path: path.lstat().st_mtime for path in environment.rglob("*")} == before
+    assert modified(environment) == before
 
     done, _ = run_cases(tmp_path, text, old_python, "--with", "torch==2.0", status=2)
     assert "can't name torch" in done.stderr
