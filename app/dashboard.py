@@ -6,7 +6,7 @@ from functools import partial
 import streamlit as st
 
 from app import markup, source
-from app.views import case, changes, compare, cuda, nights, operator, search, speed, wrong
+from app.views import agreement, case, changes, compare, nights, operator, search, speed, wrong
 from matrix.errors import BadInput
 from matrix.history.history import History
 
@@ -19,7 +19,8 @@ _PAGES: list[tuple[str, str, Show]] = [
     ("Upgrade", "compare", compare.show),
     ("Still wrong", "wrong", wrong.show),
     ("Speed", "speed", speed.show),
-    ("CUDA", "cuda", cuda.show),
+    ("CUDA", "cuda", agreement.show_devices),
+    ("Compiled", "compiled", agreement.show_executions),
     ("Nights", "nights", nights.show),
     ("Case", "case", case.show),
 ]

@@ -31,6 +31,7 @@ _STATES = {
     "no new build": ("○", "absent"),
     "stale": ("!", "warn"),
     "device-dependent": ("≠", "warn"),
+    "execution-dependent": ("≠", "warn"),
     "unsupported": ("∅", "lacking"),
     "not run": ("○", "absent"),
 }

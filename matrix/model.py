@@ -17,12 +17,15 @@ from suites.benchmarks.differences import resolved
 from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.judge import judge
 from suites.benchmarks.outcome import SHORTEST_HANG, Outcome
+from suites.benchmarks.program import EAGER
 
 Row = dict[str, Any]
 
 # The columns of a stored or derived table that hold a Target, and those that hold a BuildId.
-TARGET = ["device", "hardware"]
+TARGET = ["device", "hardware", "execution"]
 BUILD = ["version", "build", "commit"]
+# Results that agree in these columns may stand in for each other, whatever their hardware.
+ON_ANY_HARDWARE = ["device", "execution"]
 
 # MKL takes other kernels on this maker's CPUs, and singular matrices then give other results. So a
 # `cpu` that starts with it has a `hardware` that ends with it.
@@ -78,7 +81,7 @@ class Target(NamedTuple):
 
     device: str  # cpu or cuda
     hardware: str  # the GPU's model, or the CPU's architecture, vector width and maker
-    execution: str = "eager"  # nothing else is measured, so no table has a column for it
+    execution: str = EAGER  # or the backend of torch.compile
 
     @classmethod
     def of(cls, row: Any) -> Target:
@@ -88,8 +91,18 @@ class Target(NamedTuple):
         """Return the target as the cells of a row."""
         return {name: getattr(self, name) for name in TARGET}
 
+    @property
+    def is_compiled(self) -> bool:
+        return self.execution != EAGER
+
+    @property
+    def on_any_hardware(self) -> Target:
+        """Return the device and the execution alone."""
+        return self._replace(hardware="")
+
     def __str__(self) -> str:
-        return f"{self.device} ({self.hardware})"
+        where = f"{self.device} ({self.hardware})" if self.hardware else self.device
+        return f"{where} under {self.execution}" if self.is_compiled else where
 
 
 class BuildId(NamedTuple):

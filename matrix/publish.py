@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 from packaging.version import Version
@@ -13,6 +14,7 @@ from matrix.measure.lab import Lab, Suite
 from matrix.measure.measurer import Failure, Measurer
 from matrix.store.store import PUBLISHED_STEM, SAME_MEASUREMENT, Store, is_published
 from suites.benchmarks.case import Case
+from suites.benchmarks.program import EAGER
 from suites.workloads import workloads
 
 _COMPRESSION = {"compression_level": 15, "row_group_size": 250_000}
@@ -21,6 +23,22 @@ _COMPRESSION = {"compression_level": 15, "row_group_size": 250_000}
 def measure_missing(lab: Lab, releases: Sequence[Version], timing: bool) -> list[Failure]:
     """Measure the cases and the speeds that some releases lack, and return any failures."""
     suite = Suite.read(None)
+    failures = []
+    if EAGER in lab.executions:
+        failures += _measure_eagerly(replace(lab, executions=[EAGER]), suite, releases, timing)
+    for release in sorted(releases, reverse=True):  # the newest matter most, and this takes long
+        for execution in (each for each in lab.executions if each != EAGER):
+            held = _observed(lab.store, release, execution)
+            cases = [case for case in suite.compiled if case.revision not in held]
+            measurer = Measurer(replace(lab, executions=[execution]), Suite(cases))
+            measurer.run([release])
+            failures += measurer.failures
+    return failures
+
+
+def _measure_eagerly(
+    lab: Lab, suite: Suite, releases: Sequence[Version], timing: bool
+) -> list[Failure]:
     listed = list(lab.index.releases)
     baselines = timed_releases(listed) if timing else {}
     previous = dict(zip(listed[1:], listed, strict=False))
@@ -52,9 +70,10 @@ def _bridge(lab: Lab, cases: Sequence[Case], before: Version) -> list[Failure]:
     return measurer.failures
 
 
-def _observed(store: Store, release: Version) -> set[str]:
+def _observed(store: Store, release: Version, execution: str = EAGER) -> set[str]:
     """Return the revisions that a release has run, on any kind of CPU."""
-    return store.distinct("observations", "revision", version=[str(release)], device=["cpu"])
+    wanted = {"version": [str(release)], "device": ["cpu"], "execution": [execution]}
+    return store.distinct("observations", "revision", **wanted)
 
 
 def _untimed(

@@ -26,6 +26,7 @@ def run_of(version, **details):
         "version": version,
         "build": version,
         "device": "cpu",
+        "execution": "eager",
         "source": "index",
         "threads": 1,
         "tf32": False,

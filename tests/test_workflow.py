@@ -55,7 +55,7 @@ def test_the_merge_keeps_results_on_a_branch_and_opens_one_issue(founding_store,
     subprocess.run([*git, "init", "-q", origin], check=True)
     subprocess.run([*git, "commit", "-qm", "Begin", "--allow-empty"], cwd=origin, check=True)
     arrived = shutil.copytree(founding_store, tmp_path / "arrived")
-    words = ("fixed", "cpu", "", "1.6.0", "1.7.0", "std-constant", "float32", "NaN → 0")
+    words = ("fixed", "cpu", "", "eager", "1.6.0", "1.7.0", "std-constant", "float32", "NaN → 0")
     nights.add(Store(arrived), Night(findings=[Announcement(*words, ["std"], ["r"], False, True)]))
 
     assert merge_job(tmp_path / "first", origin, arrived).startswith("issue create --repo a/fork")

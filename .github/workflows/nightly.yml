@@ -16,6 +16,8 @@ env:
   # Runners differ in their vector width, and builds are compared only on one kind of hardware.
   ATEN_CPU_CAPABILITY: avx2
   GRADWATCH_CACHE_LIMIT: 8
+  # Set the repository variable to `all` to run torch.compile's two backends as well.
+  EXECUTION: ${{ vars.EXECUTION || 'eager' }}
 
 jobs:
   plan:
@@ -29,14 +31,15 @@ jobs:
       - id: plan
         # If an index is down, `compare` will record that.
         run: |
-          builds=$(gradwatch nightly --plan --device cpu --results data) || [ $? = 3 ]
+          builds=$(gradwatch nightly --plan --device cpu --execution "$EXECUTION" --results data) ||
+            [ $? = 3 ]
           echo "builds=$builds" >> "$GITHUB_OUTPUT"
 
   measure:
     needs: plan
     if: needs.plan.outputs.builds != '[]' && needs.plan.outputs.builds != ''
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       max-parallel: 8
@@ -47,7 +50,9 @@ jobs:
       - run: scripts/setup
       - env:
           BUILD: ${{ matrix.build }}
-        run: .venv/bin/gradwatch run "$BUILD" --device cpu --no-timing --results new
+        run: >-
+          .venv/bin/gradwatch run "$BUILD" --device cpu --execution "$EXECUTION" --no-timing
+          --results new
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
@@ -64,7 +69,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/store
-      - run: gradwatch nightly --device cpu --budget 20 --results data
+      - run: gradwatch nightly --device cpu --execution "$EXECUTION" --budget 20 --results data
       - if: ${{ !cancelled() }}
         run: scripts/data-branch new data new
       - if: ${{ !cancelled() }}
@@ -84,7 +89,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/store
-      - run: gradwatch nightly --device cuda --results data
+      - run: gradwatch nightly --device cuda --execution "$EXECUTION" --results data
       - if: ${{ !cancelled() }}
         run: scripts/data-branch new data new
       - if: ${{ !cancelled() }}

@@ -13,8 +13,9 @@ from app.views.speed import absolute_times
 from matrix.history import wording
 from matrix.history.history import History
 from matrix.history.timelines import Timeline
-from matrix.model import Series, Status
+from matrix.model import Series, Status, Target
 from matrix.render.data import records
+from matrix.render.disagreements import direction, explanation
 from matrix.render.timelines import (
     advice,
     blame,
@@ -26,7 +27,7 @@ from matrix.render.timelines import (
     safety,
 )
 from suites.benchmarks.case import Case
-from suites.benchmarks.program import may_give_several, reproducer
+from suites.benchmarks.program import COMPILED, EAGER, may_give_several, reproducer
 from suites.oracle.curves import curve
 
 _USUAL = "std-constant"  # for a link that names no case
@@ -80,9 +81,13 @@ def _stale(name: str, cases: pd.DataFrame) -> None:
 def _revision(history: History, at: int) -> None:
     ((main,),) = history.best_timelines([at])
     case, exact = main.tracked.case, history.distinct_timelines(at)
+    compiled = history.under(COMPILED)
+    apart = compiled.disagreements(cases=[at])
+    execution = apart["execution"].iloc[-1] if len(apart) else EAGER
     markup.show(
         tag("p", tag("code", case.expr), " at ", tag("code", wording.inputs(case))),
-        markup.notice(tag("b", blame(main))),
+        markup.notice(tag("b", f"In eager mode: {blame(main)}" if len(apart) else blame(main))),
+        _disagreements(compiled, at),
         _answer(main),
         tag("p", f"{culprits(main)} {advice(main).text}".strip()),
         markup.remark(reach(case)),
@@ -90,15 +95,15 @@ def _revision(history: History, at: int) -> None:
     )
     for timeline in exact:
         markup.show(tag("h2", f"Values on {timeline.series.name}"), tables.values(timeline))
+    markup.show(*_compiled(compiled, at))
     markup.show(_cuda(history, at, [each.series for each in exact]), *_safe_form(history, main))
     plot = st.container()
     markup.show(tag("h2", "Reproducer"), markup.remark("It needs only torch, and is what was run."))
     several = may_give_several(case, (result.outcome for result in main.results))
-    st.code(
-        reproducer(case, main.series.target.device, several), language="python", wrap_lines=True
-    )
+    script = reproducer(case, main.series.target.device, several, execution)
+    st.code(script, language="python", wrap_lines=True)
     markup.show(tag("h2", "Bisect it, and draft a report"))
-    st.code(_bisect_command(case), language="bash", wrap_lines=True)
+    st.code(_bisect_command(case, execution), language="bash", wrap_lines=True)
     markup.show(*absolute_times(history.timings[history.timings["revision"] == case.revision]))
     with plot:  # last, since it is the slowest
         _plot(main)
@@ -119,11 +124,24 @@ def _cuda(history: History, at: int, series: list[Series]) -> Html:
         return tag(
             "p", "CUDA: ", markup.badge("not run"), " ", markup.link("How to run it", "cuda")
         )
-    apart = history.disagreements_of(at)
+    return _disagreements(history, at)
+
+
+def _disagreements(history: History, at: int) -> Html:
     said = [
-        f"In {row['version']}, from CPU to CUDA: {row['sentence']}" for row in records(apart[-3:])
+        f"In {row['version']}, {direction(Target.of(row))}: {row['sentence']}. {explanation(row)}"
+        for row in records(history.disagreements(cases=[at])[-4:])
     ]
     return tag("div", *map(markup.notice, said))
+
+
+def _compiled(compiled: History, at: int) -> list[Html]:
+    """Return a case's values under each of torch.compile's backends that ran it."""
+    parts = []
+    for timeline in compiled.distinct_timelines(at):
+        parts += [tag("h2", f"Values on {timeline.series.name}"), tables.values(timeline)]
+    link = markup.link("What was compiled", "compiled")
+    return parts or [tag("p", "torch.compile: ", markup.badge("not run"), " ", link)]
 
 
 def _safe_form(history: History, main: Timeline) -> list[Html]:
@@ -160,10 +178,12 @@ def _plot(timeline: Timeline) -> None:
         charts.slopes(drawn, [(builds, grad[drawn.element]) for builds, grad in ran])
 
 
-def _bisect_command(case: Case) -> str:
+def _bisect_command(case: Case, execution: str) -> str:
     words = ["gradwatch", "bisect"]
     if case.dtype != "float32":
         words.append(f"--dtype={case.dtype}")
+    if execution != EAGER:
+        words.append(f"--execution={execution}")
     if case.own:
         words += ["--cases", "FILE"]
     if case.name.startswith("-"):

@@ -28,6 +28,7 @@ _QUESTIONS = {
     "wrong": "What is still wrong today?",
     "speed": "Did it get slower?",
     "cuda": "Does CUDA agree with CPU?",
+    "compiled": "Does torch.compile agree with eager?",
 }
 _STORIES = (
     *("std-constant", "manual-layer-norm-ramp", "normalize-zero", "anomaly-sqrt"),

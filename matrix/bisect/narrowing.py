@@ -24,6 +24,7 @@ class Candidates:
     index: Index
     stored: Collection[Version]
     use_nightlies: bool = True
+    oldest: Version | None = None  # earlier releases are searched only from an end that is named
     down: list[Unavailable] = field(default_factory=list)
 
     @cached_property
@@ -46,6 +47,9 @@ class Candidates:
         pool = self.releases or self.nightlies
         if has_nightly and not ends[1]:
             pool = sorted({*pool, *self.nightlies})
+        if self.oldest and not all(ends):
+            named = [specs.version(end) for end in ends if end]
+            pool = [each for each in pool if each >= min([self.oldest, *named])]
         if not pool and not all(ends):
             raise self.down[0] if self.down else Unavailable("The index has no build of torch.")
         start, end = ends[0] or pool[0], ends[1] or pool[-1]

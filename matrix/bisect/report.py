@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from packaging.requirements import Requirement
 
+from matrix.bisect import compiled
 from matrix.bisect.narrowing import Narrowing
 from matrix.bisect.trials import Seen, Trial, run_on
 from matrix.builds import specs
@@ -68,6 +69,12 @@ class Evidence:
     runs: dict[Build, Ending]  # of the reproducer
     environment: str | None
     differences: list[list[float]] | None  # from the left, and from the right
+    # For a compiled case, whether each backend that was tried differs from eager mode.
+    backends: dict[str, bool | None] | None = None
+
+    @property
+    def first_backend(self) -> str | None:
+        return next((name for name, differs in (self.backends or {}).items() if differs), None)
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,7 @@ class Facts:
 def write_report(
     folder: Path, narrowing: Narrowing, rows: list[Row], newest: Build
 ) -> tuple[Path, list[str]]:
-    """Write the draft and its reproducer. Return the draft, and any reasons not to file it."""
+    """Write the draft and its reproducer. Return the draft, and what to know before filing it."""
     trial, telling = narrowing.trial, narrowing.telling
     focus = _focus(rows, trial.seen[telling[-1]].verdict)
     sides = [telling[0], telling[-1]]
@@ -112,7 +119,8 @@ def write_report(
     for name, content in (("reproducer.py", text), ("report.md", _draft(facts))):
         with atomic(folder / name) as draft:
             draft.write_text(content, encoding="utf-8")
-    return folder / "report.md", _reasons_not_to_file(facts)
+    said = [compiled.backends_told(evidence.backends)] if trial.target.is_compiled else []
+    return folder / "report.md", [*said, *_reasons_not_to_file(facts)]
 
 
 def _focus(rows: list[Row], newest_verdict: Verdict | None) -> Row | None:
@@ -123,19 +131,25 @@ def _focus(rows: list[Row], newest_verdict: Verdict | None) -> Row | None:
 
 
 def _gather(trial: Trial, script: str | Path, sides: list[Build], affected: Build) -> Evidence:
-    runs, environment, differences = {}, None, None
+    runs, environment, differences, backends = {}, None, None, None
     for build in dict.fromkeys([*sides, affected]):
         with trial.lab.open(build) as python:
             say(f"torch {build}: running the reproducer")
             # A case's limit leaves out the import of torch, which a reproducer has to do too.
             limit = second_chance(trial.lab.timeout) + _seconds_to_import(python)
-            ending = _run(python, script, limit)
+            if trial.target.is_compiled:
+                ending = compiled.run_script(trial, python, str(script), limit)
+            else:
+                ending = _run(python, script, limit)
             runs[build] = Ending(ending.status, anonymous(ending.output), anonymous(ending.error))
             if build == affected:
                 environment = _environment(python)
                 if case := trial.case_to_estimate():
                     differences = _differences(python, case, limit)
-    return Evidence(runs, environment, differences)
+                if trial.target.is_compiled:
+                    say(f"torch {build}: trying each backend")
+                    backends = compiled.try_backends(trial, python, limit)
+    return Evidence(runs, environment, differences, backends)
 
 
 def _seconds_to_import(python: Interpreter) -> float:
@@ -178,11 +192,17 @@ def _differences(python: Interpreter, case: Case, timeout: float) -> list[list[f
 
 def _draft(facts: Facts) -> str:
     parts = [f"> **{reason}**" for reason in _reasons_not_to_file(facts)]
+    under = f"[{facts.trial.target.execution}] " if facts.trial.target.is_compiled else ""
     parts += [
-        f"# {code(_title(facts)[:250])}",
+        f"# {code((under + _title(facts))[:250])}",
         "### 🐛 Describe the bug",
         *_reproducer(facts),
         *_values(facts),
+        *(
+            [compiled.backends_told(facts.evidence.backends)]
+            if facts.trial.target.is_compiled
+            else []
+        ),
         _by_version(facts.trial),
         _newest(facts),
         *(
@@ -214,12 +234,17 @@ def _reasons_not_to_file(facts: Facts) -> list[str]:
             reasons.append(f"Don't file this: it is known to be intended. See {thread.url}")
         elif thread.intended and not reasons and not trial.is_built_in:
             reasons.append(f"This may be intended. Read {thread.url} before you file it.")
-    if verdict == Verdict.UNSPECIFIED:
+    backends, is_unlike_eager = facts.evidence.backends, bool(facts.evidence.first_backend)
+    if backends and backends.get(trial.target.execution) is False:
+        reasons.append("Don't file this against torch.compile: eager mode does the same.")
+    if verdict == Verdict.UNSPECIFIED and is_unlike_eager:
+        reasons.append("This may not count as a bug: it is unlike eager mode, but breaks no rule.")
+    elif verdict == Verdict.UNSPECIFIED:
         reasons.append("Don't file this as a bug: PyTorch's rules leave the value here open.")
     elif verdict in RIGHT and trial.is_built_in:
         how = "the right answer" if verdict == Verdict.OK else "a valid subgradient"
         reasons.append(f"Don't file this as a bug: {facts.affected} gives {how}.")
-    elif not facts.focus and verdict != Verdict.WRONG:
+    elif not (facts.focus or is_unlike_eager) and verdict != Verdict.WRONG:
         reasons.append("Nothing changed in this range, and no value is known to be wrong.")
     if facts.focus and facts.focus["kind"] == "faster":
         reasons.append("Don't file this: it got faster.")
@@ -326,7 +351,8 @@ def _newest(facts: Facts) -> str:
 
 def _related(facts: Facts) -> list[str]:
     trial = facts.trial
-    words = " ".join([*trial.ops[:3], trial.symptom])
+    how = ["compile"] if trial.target.is_compiled else []
+    words = " ".join([*trial.ops[:3], *how, trial.symptom])
     lines = [f"- [Search for duplicates]({REPOSITORY}/issues?{urlencode({'q': words})})"]
     doubt = "Known" if trial.is_built_in else "Perhaps related"
     lines += [

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -130,12 +130,13 @@ class Trial(ABC):
 
     def folder_key(self) -> str:
         """Return a text that tells this trial's folder from those of others with the same name."""
-        return f"{self.case.revision if self.case else ''} {self.name} {self.target.device} False"
+        where = self.target.on_any_hardware
+        return f"{self.case.revision if self.case else ''} {self.name} {where} False"
 
 
 def _versions_that_ran(lab: Lab, case: Case) -> list[Version]:
     """Return the versions whose official builds have a stored result for a case."""
-    stored = History(lab.store).results_of(case)
+    stored = History(lab.store, lab.executions).results_of(case)
     return [build.version for build, _ in stored if not build.identity.is_patched]
 
 
@@ -189,7 +190,7 @@ class CaseTrial(Trial):
     def holds(self, before: Build, after: Build) -> bool:
         for build in sorted({before, after}, key=specs.version):
             claim = self.case, self.seen[build].value.outcome
-            if not observe_again(self.lab, build, self.target.device, [claim]):
+            if not observe_again(self.lab, build, self.target, [claim]):
                 return False
         return True
 
@@ -200,7 +201,8 @@ class CaseTrial(Trial):
 
     def reproducer(self) -> str:
         outcomes = (seen.value.outcome for seen in self.seen.values() if seen.value)
-        return reproducer(self.case, self.target.device, may_give_several(self.case, outcomes))
+        several = may_give_several(self.case, outcomes)
+        return reproducer(self.case, self.target.device, several, self.target.execution)
 
     def case_to_estimate(self) -> Case | None:
         return None if self.expected else self.case
@@ -208,13 +210,14 @@ class CaseTrial(Trial):
     def write_check(self, folder: Path, before: Build, after: Build) -> str:
         sides = [self.seen[build].value.outcome for build in (before, after)]
         trial = {"case": self.case, "expected": self.expected, "device": self.target.device}
-        return handover.check_behaviour(folder, {**trial, "sides": sides}, self.lab.timeout)
+        details = {"sides": sides, "compiling": [self.target.execution, self.lab.compile_timeout]}
+        return handover.check_behaviour(folder, {**trial, **details}, self.lab.timeout)
 
     def _kind(self, before: Result, after: Result) -> Kind | None:
         return kind_of(self.case, self.expected, before, after)
 
     def _stored(self) -> list[tuple[MeasuredBuild, Result]]:
-        return History(self.lab.store).results_of(self.case)
+        return History(self.lab.store, [self.target.execution]).results_of(self.case)
 
     def _seen_on(
         self, target: Target, stored: list[tuple[MeasuredBuild, Result]], named: Sequence[Build]
@@ -459,14 +462,20 @@ class ScriptTrial(Trial):
         return self.lab.store.folder / "bisect" / f"runs-{self._key}" / f"{name}.json"
 
 
-def run_on(interpreter: Interpreter, script: Path, timeout: float, patient: bool = True) -> Ending:
+def run_on(
+    interpreter: Interpreter,
+    script: Path,
+    timeout: float,
+    patient: bool = True,
+    variables: Mapping[str, str] | None = None,
+) -> Ending:
     """Run a script on a build, and return how it ended. If `patient`, a time-out is retried."""
     guard_against_a_kill()
     run = run_patiently if patient else run_script
     try:
         with busy():
             python = str(interpreter.executable)
-            return run(python, str(script), build_variables(interpreter), timeout)
+            return run(python, str(script), variables or build_variables(interpreter), timeout)
     except Flood as error:
         raise BadInput(
             f"{script.name} prints more than the limit of {MAX_OUTPUT:,} bytes."

@@ -23,6 +23,7 @@ from matrix.folders import atomic, busy, cache_folder
 
 GB = 10**9
 READY = "gradwatch-ready.json"  # written last, and touched at each use
+_CAN_COMPILE = "gradwatch-can-compile"  # the environment has all that torch.compile imports
 _OURS = re.compile(r"torch-\d+(\.\d+)+(\.(post|dev)\d+)?-(cpu|cuda)")
 
 
@@ -38,6 +39,7 @@ class Environments:
 
     index: Index
     limit: float  # bytes
+    for_compiling: bool = False  # then one that lacks what that needs is installed again
 
     @contextlib.contextmanager
     def open(self, build: Build, cuda: bool) -> Iterator[Interpreter]:
@@ -61,7 +63,7 @@ class Environments:
 
     def _ready(self, version: Version, folder: Path) -> Interpreter | None:
         marker = folder / READY
-        if not marker.exists():
+        if not marker.exists() or (self.for_compiling and not (folder / _CAN_COMPILE).exists()):
             return None
         try:
             found = probe(folder, managed=True)
@@ -84,6 +86,8 @@ class Environments:
             uv("venv", "--no-project", "--python", python, folder)
             self._install(release, folder, cuda)
             _check_import(folder)
+            if self.for_compiling or not cuda:
+                (folder / _CAN_COMPILE).touch()
             with atomic(folder / READY) as draft:
                 draft.write_text(json.dumps({"previous": release.previous}, default=str))
             if found := self._ready(version, folder):
@@ -95,14 +99,15 @@ class Environments:
 
     def _install(self, release: Release, folder: Path, cuda: bool) -> None:
         excludes = folder / "excludes.txt"
-        excludes.write_text("triton\npytorch-triton\n")  # large, and only torch.compile uses it
+        # Triton is large, and only torch.compile uses it, on CUDA.
+        excludes.write_text("" if cuda and self.for_compiling else "triton\npytorch-triton\n")
         command: list[str | Path] = ["pip", "install", "--python", folder, "--excludes", excludes]
         torch = f"torch=={release.version}"
         if release.source and not cuda and "cpu" in release.variants:
             torch += "+cpu"
         command += [torch, numpy_for(release.version)]
-        if _needs_pkg_resources(release.version):
-            command.append("setuptools<70")  # the last with pkg_resources.packaging
+        # Inductor imports setuptools without declaring it. 69 has the last pkg_resources.packaging.
+        command.append("setuptools<70" if release.version.release < (2, 5) else "setuptools")
         if release.source:
             # A broken wheel may have been replaced since. What torch needs can come from either.
             command += ["--refresh-package", "torch"]

@@ -1,10 +1,12 @@
 """The command `gradwatch bisect`."""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from packaging.version import Version
 
 from matrix import operators
 from matrix.bisect.bisection import Bisection
@@ -21,9 +23,12 @@ from matrix.render.text import printable
 from matrix.upgrade import MAX_BYTES, operators_in, parsed
 from suites import casefile, typed
 from suites.benchmarks.case import Case
+from suites.benchmarks.plan import COMPILE_TIMEOUT
+from suites.benchmarks.program import EAGER, can_be_compiled
 from suites.workloads import workloads
 
 _SCRIPT_TIMEOUT = 600  # seconds
+_FIRST_TO_COMPILE = Version("2.1.0")  # 2.0 can't on the Python that it is installed with
 
 
 class Pass(StrEnum):
@@ -75,6 +80,7 @@ def bisect(
     ] = None,
     dtype: Annotated[str | None, typer.Option(help="By default float32.")] = None,
     device: options.Device = options.Device.cpu,
+    execution: options.Executions = None,
     with_: options.With = None,
     as_json: options.Json = False,
     timeout: Annotated[
@@ -83,6 +89,7 @@ def bisect(
             metavar="SECONDS", min=0.1, max=86400, help="20 for a case, 600 for a script."
         ),
     ] = None,
+    compile_timeout: options.CompileTimeout = COMPILE_TIMEOUT,
     index: options.IndexUrl = None,
     cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
     results: options.Results = None,
@@ -96,18 +103,24 @@ def bisect(
     _check_options(
         bool(name or cases), expr, script, bool(inputs or grad or types or setup), by, timing
     )
+    executions = options.executions(execution)
+    if executions != [EAGER] and (script or timing):
+        why = "A script calls torch.compile itself." if script else "Only eager mode is timed."
+        raise BadInput(f"--execution goes with a case or --expr. {why}")
     packages = [parse_extra(text) for text in with_ or ()]
     if packages and name and not cases:
         raise BadInput("--with is for your own code, so it needs --expr, --cases or --script.")
     if output and output.exists() and not output.is_dir():
         raise BadInput(f"--output needs a folder, and {output} is a file.")
     seconds = timeout or (_SCRIPT_TIMEOUT if script else options.DEFAULT_TIMEOUT)
-    lab = Lab.set_up(results, index, cache_limit, [device], seconds, packages)
+    lab = Lab.set_up(
+        results, index, cache_limit, [device], seconds, packages, executions, compile_timeout
+    )
     target = lab.machine.target(device.value)
 
-    trial: Trial
+    trials: list[Trial]
     if script:
-        trial = ScriptTrial(lab, target, script, _script_operators(script), by)
+        trials = [ScriptTrial(lab, target, script, _script_operators(script), by)]
     else:
         if expr is None:
             ops = None if cases else operators_with(str(name))
@@ -119,19 +132,36 @@ def bisect(
             )
         if case.cuda_only and device != "cuda":
             raise BadInput(f"{case.name} is for CUDA alone. Add --device cuda.")
+        if executions != [EAGER] and not can_be_compiled(case):
+            raise BadInput(
+                f"{case.name} isn't compiled: only reverse mode's first derivatives are."
+            )
         if timing:
-            trial = SpeedTrial(lab, target, case, timed_pass.value)
+            trials = [SpeedTrial(lab, target, case, timed_pass.value)]
         else:
-            trial = CaseTrial(lab, target, case)
+            trials = [
+                CaseTrial(replace(lab, executions=[each]), target._replace(execution=each), case)
+                for each in executions
+            ]
     lab.check_for_gpu()
+    lab.check_for_compiler()
 
-    candidates = Candidates(lab.index, trial.stored_versions(), nightlies)
-    found = Bisection(Narrowing(trial, candidates.between(first, last)), candidates, again)
-    found.run(output)
+    rows, failures = [], []
+    for trial in trials:
+        oldest = _FIRST_TO_COMPILE if trial.target.is_compiled else None
+        candidates = Candidates(lab.index, trial.stored_versions(), nightlies, oldest)
+        found = Bisection(Narrowing(trial, candidates.between(first, last)), candidates, again)
+        heading, folder = [], output
+        if len(trials) > 1:
+            heading = [f"Under {trial.target.execution}:"]
+            folder = output and output / trial.target.execution
+        found.run(folder)
+        (say if as_json else print)(printable("\n".join([*heading, *found.lines])))
+        rows += found.rows
+        failures += found.failures
     if as_json:
-        print(data.as_json(found.rows))
-    (say if as_json else print)(printable("\n".join(found.lines)))
-    raise_for(found.failures)
+        print(data.as_json(rows))
+    raise_for(failures)
 
 
 def _check_options(

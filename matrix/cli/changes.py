@@ -3,8 +3,8 @@
 from matrix.cli import options
 from matrix.history import wording
 from matrix.history.history import History
-from matrix.render import data
-from matrix.render.changes import changes_text, disagreements_text, public_rows
+from matrix.render import data, disagreements
+from matrix.render.changes import changes_text, public_rows
 from matrix.render.terminal import say
 from matrix.render.text import printable
 from matrix.store.store import Store
@@ -12,6 +12,7 @@ from matrix.store.store import Store
 
 def changes(
     op: options.Ops = None,
+    execution: options.Executions = None,
     each: options.Each = False,
     as_json: options.Json = False,
     results: options.Results = None,
@@ -20,16 +21,16 @@ def changes(
 
     Example: gradwatch changes --op std
     """
-    history = History(Store.at(results))
+    history = History(Store.at(results), options.executions(execution))
     ops = options.stored_operators(history, op)
-    found, speed, apart = history.changes(ops), history.speed_changes, history.new_disagreements
+    found, speed, apart = history.changes(ops), history.speed_changes, history.disagreements(ops)
     if ops:
-        speed, apart = speed[speed["op"].isin(ops)], apart[apart["op"].isin(ops)]
+        speed = speed[speed["op"].isin(ops)]
     if as_json:
-        rows = [*public_rows(found, speed), *data.records(apart.drop(columns="case_id"))]
+        rows = [*public_rows(found, speed), *disagreements.public_rows(apart)]
         print(data.as_json(rows))
     elif len(found) + len(speed) + len(apart):
-        texts = changes_text(found, speed, each, bool(op)), disagreements_text(apart, each)
+        texts = changes_text(found, speed, each, bool(op)), disagreements.text(apart, each)
         print(printable("\n\n".join(filter(None, texts))))
     elif history.builds:
         labels = dict.fromkeys(build.label for build in history.builds)
@@ -40,5 +41,9 @@ def changes(
             why = "no case ran on two builds on one kind of hardware"
             say(f"Nothing could be compared, since {why}. Measured: {', '.join(labels)}.")
     else:
-        say(options.NOTHING_MEASURED)
+        say(options.nothing_measured(history))
+    if not as_json:
+        options.say_what_was_compiled(history)
+        unseen = history.compiled_but_unseen
+        options.mention_compiled(unseen.changes(ops), unseen.disagreements(ops))
     options.warn_of_gaps(history)

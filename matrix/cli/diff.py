@@ -1,5 +1,6 @@
 """The command `gradwatch diff`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -23,17 +24,19 @@ from matrix.render.changes import (
     tally,
     unchecked_own,
 )
+from matrix.render.disagreements import operators_named
 from matrix.render.terminal import say
 from matrix.render.text import printable
 from matrix.store.store import Store
 from matrix.upgrade import Usage, Use, usage_in
+from suites.benchmarks.program import EAGER, EXECUTIONS
 
 Uses = dict[str, list[Use]]  # by operator
 
 _STATIC = (
-    "This isn't proof that the upgrade is safe. It covers eager mode, at the suite's points, and "
-    "what a static reading of the code can see: not torch.compile, calls made inside other "
-    "packages, or names that are looked up at run time."
+    "This isn't proof that the upgrade is safe. It covers {executions}, at the suite's points, and "
+    "what a static reading of the code can see: not {others}calls made inside other packages, or "
+    "names that are looked up at run time."
 )
 
 
@@ -56,6 +59,7 @@ def diff(
         ),
     ] = False,
     op: options.Ops = None,
+    execution: options.Executions = None,
     each: options.Each = False,
     as_json: options.Json = False,
     results: options.Results = None,
@@ -65,7 +69,7 @@ def diff(
     Example: gradwatch diff 2.9.1 2.14.0 --used-in src/
     """
     usage = usage_in(used_in) if used_in else None
-    history = History(Store.at(results))
+    history = History(Store.at(results), options.executions(execution))
     try:
         builds = _measured(history, first), _measured(history, second)
     except BadInput as error:
@@ -75,11 +79,17 @@ def diff(
     ops = options.stored_operators(history, op)
     found = history.diff(*builds, ops)
     if found.is_empty or (usage and not usage.files):
-        _refuse(history, found, usage, f"{first} {second}", fail_on_findings)
+        arguments = " ".join([first, second, *options.execution_flags(history.executions)])
+        _refuse(history, found, usage, arguments, fail_on_findings)
     uses = _uses_of(history, usage, ops) if usage else {}
     if usage:
         found = history.diff(*builds, list(uses))
-    _show(found, usage, uses, ops, each, as_json)
+    _show(found, usage, uses, ops, each, as_json, EAGER in history.executions)
+    unchecked = [each for each in history.executions if each not in found.coverage.executions]
+    if unchecked and found.compared:
+        say(f"No case could be compared under {' or '.join(unchecked)}.")
+    if not as_json:
+        _say_what_compiling_does(history, builds, list(uses) if usage else ops)
 
     if fail_on_findings and not found.differing.empty:
         options.warn_of_gaps(history)
@@ -95,8 +105,29 @@ def diff(
         )
     if fail_on_findings and not found.compared:
         reasons.append("No case could be compared.")
+    elif fail_on_findings and unchecked:
+        reasons.append(f"Measure both under {' and '.join(unchecked)}, or leave that out.")
     if reasons:
         raise _couldnt_check(reasons)
+
+
+def _say_what_compiling_does(
+    history: History, builds: Sequence[Version | BuildId], ops: list[str] | None
+) -> None:
+    """Tell of the second build's disagreements with eager mode, and of findings out of view."""
+    first, second = builds
+    compiled = history.under([each for each in history.executions if each != EAGER])
+    if compiled.builds and len(apart := compiled.disagreements_in(second, ops)):
+        flags = " ".join(options.execution_flags(compiled.executions))
+        cases = wording.count(apart["revision"].nunique(), "case")
+        say(
+            f"Compiled, the second build disagrees with eager mode in {cases}, of "
+            f"{operators_named(apart)}. `gradwatch changes {flags}` lists them."
+        )
+    unseen = history.compiled_but_unseen
+    if any(build.identity.stands_for(second) for build in unseen.builds):
+        changes = unseen.diff(first, second, ops).differing
+        options.mention_compiled(changes, unseen.disagreements_in(second, ops))
 
 
 def _uses_of(history: History, usage: Usage, asked: list[str] | None) -> Uses:
@@ -130,7 +161,13 @@ def _refuse(history: History, found: Diff, usage: Usage | None, builds: str, is_
 
 
 def _show(
-    found: Diff, usage: Usage | None, uses: Uses, ops: list[str] | None, each: bool, as_json: bool
+    found: Diff,
+    usage: Usage | None,
+    uses: Uses,
+    ops: list[str] | None,
+    each: bool,
+    as_json: bool,
+    is_timed: bool,
 ) -> None:
     for warning in found.coverage.warnings:
         say(warning)
@@ -141,7 +178,7 @@ def _show(
         places = {name: list(map(str, of_op)) for name, of_op in uses.items()}
         if text := changes_text(found.changes, speed, each, bool(ops or usage), places):
             print(printable(text), end="\n\n", flush=True)
-    say(" ".join([tally(found), *speed_notes(found)]))
+    say(" ".join([tally(found), *(speed_notes(found) if is_timed else ())]))
     if found.coverage.unchecked_own:
         say("\n  ".join([UNCHECKED_OWN, *unchecked_own(found)]))
     if usage:
@@ -151,7 +188,7 @@ def _show(
 
 def _measured(history: History, spec: str) -> Version | BuildId:
     """Return the build that a user's text means, among those that were measured."""
-    versions = history.versions
+    versions = history.under(EXECUTIONS).versions
     if not versions:
         raise BadInput(options.NOTHING_MEASURED)
     for build in history.builds:
@@ -195,4 +232,7 @@ def _coverage(usage: Usage, found: Diff, asked: list[str] | None) -> str:
         lines.append(f"Left out, as hidden or installed code: {', '.join(usage.left_out[:20])}")
     if usage.unread:
         lines += ["Not checked, since they couldn't be read:", *(f"  {u}" for u in usage.unread)]
-    return "\n".join([*lines, _STATIC])
+    covered = [each for each in EXECUTIONS if each in found.coverage.executions] or [EAGER]
+    executions = " and ".join("eager mode" if each == EAGER else each for each in covered)
+    others = "torch.compile, " if covered == [EAGER] else ""
+    return "\n".join([*lines, _STATIC.format(executions=executions, others=others)])

@@ -25,6 +25,7 @@ class Format(StrEnum):
 
 def export(
     op: options.Ops = None,
+    execution: options.Executions = None,
     form: Annotated[Format, typer.Option("--format")] = Format.jsonl,
     results: options.Results = None,
 ) -> None:
@@ -34,7 +35,7 @@ def export(
     """
     if form == Format.parquet and sys.stdout.isatty():
         raise BadInput("Parquet is binary. Send it to a file: ... > observations.parquet")
-    history = History(Store.at(results))
+    history = History(Store.at(results), options.executions(execution))
     columns = history.observations(options.stored_operators(history, op))
     if form == Format.jsonl:
         data.write_json_lines(columns, sys.stdout, _report)
@@ -42,6 +43,8 @@ def export(
         data.write_csv_columns(columns, sys.stdout, _report)
     else:
         data.write_parquet(columns, SCHEMA, sys.stdout.buffer, _report)
+    if not history.builds and execution:
+        say(options.nothing_measured(history))
     if history.gaps:
         raise Unavailable("\n  ".join(["The export is incomplete:", *history.gaps]))
 

@@ -9,10 +9,11 @@ from matrix import operators
 from matrix.cli import options
 from matrix.errors import BadInput
 from matrix.history.history import History
-from matrix.render import data
+from matrix.render import data, disagreements
 from matrix.render.text import printable
 from matrix.render.timelines import case_text, cases_text, public_rows, safe_form_of
 from matrix.store.store import Store
+from suites.benchmarks.program import EAGER
 
 
 def history(
@@ -23,6 +24,7 @@ def history(
     each: Annotated[
         bool, typer.Option("--each", help="Also list the cases that have always been the same.")
     ] = False,
+    execution: options.Executions = None,
     as_json: options.Json = False,
     results: options.Results = None,
 ) -> None:
@@ -30,26 +32,44 @@ def history(
 
     Example: gradwatch history std-constant
     """
-    stored = History(Store.at(results))
-    of_operator, named = _look_up(stored, name.strip())
+    whole = History(Store.at(results), options.executions(execution))
+    if not whole.builds:
+        raise BadInput(options.nothing_measured(whole))
+    of_operator, named = _look_up(whole, name.strip())
     _check_dtype(pd.concat([of_operator, named]), dtype)
     groups, singles = _apart(of_operator, dtype), _apart(named, dtype)
+    ids = list(dict.fromkeys(at for group in (*groups, *singles) for at in group))
+    views = [whole.under([each]) for each in whole.executions]
     if as_json:
-        ids = dict.fromkeys(at for group in (*groups, *singles) for at in group)
-        timelines = [timeline for at in ids for timeline in stored.listed_timelines(at)]
+        timelines = [line for view in views for at in ids for line in view.listed_timelines(at)]
         print(data.as_json([row for timeline in timelines for row in public_rows(timeline)]))
     else:
-        texts = [
-            cases_text(stored.timelines(series, group), each)
-            for group in groups
-            for series in stored.without_echoes(stored.series(group), group)
-        ]
-        for tracked in stored.tracked([at for group in singles for at in group]):
-            shown = stored.distinct_timelines(tracked.id)
+        print(printable("\n\n".join(_text(view, groups, singles, each) for view in views)))
+        unseen = whole.compiled_but_unseen
+        changes = unseen.changes({*of_operator["op"], *named["op"]})
+        apart = unseen.disagreements(cases=ids)
+        options.mention_compiled(changes[changes["case_id"].isin(ids)], apart)
+    options.warn_of_gaps(whole)
+
+
+def _text(stored: History, groups: list[list[int]], singles: list[list[int]], each: bool) -> str:
+    """Lay out an operator's groups of cases, and single cases, under one execution."""
+    texts = [
+        cases_text(stored.timelines(series, group), each)
+        for group in groups
+        for series in stored.without_echoes(stored.series(group), group)
+    ]
+    for tracked in stored.tracked([at for group in singles for at in group]):
+        if shown := stored.distinct_timelines(tracked.id):
             safe_form = stored.in_each_dtype(safe_form_of(shown[0]))
             texts.append(case_text(shown, stored.threads_of(tracked), safe_form))
-        print(printable("\n\n".join(texts)))
-    options.warn_of_gaps(stored)
+    (execution,) = stored.executions
+    if not texts:
+        return f"Under {execution}: not run."
+    if execution != EAGER:
+        apart = stored.disagreements(cases=[at for group in (*groups, *singles) for at in group])
+        texts.append(disagreements.text(apart, each=True))
+    return "\n\n".join(filter(None, texts))
 
 
 def _look_up(stored: History, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -13,6 +13,7 @@ from matrix.nightly import nights
 from matrix.nightly.tonight import due, work
 from matrix.render import data
 from matrix.render.terminal import say
+from suites.benchmarks.plan import COMPILE_TIMEOUT
 
 
 def nightly(
@@ -29,11 +30,13 @@ def nightly(
     ] = False,
     op: options.Ops = None,
     device: options.Devices = None,
+    execution: options.Executions = None,
     timing: Annotated[
         bool, typer.Option(help="Also time each build in pairs with the one before it.")
     ] = False,
     as_json: options.Json = False,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    compile_timeout: options.CompileTimeout = COMPILE_TIMEOUT,
     index: options.IndexUrl = None,
     cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
     results: options.Results = None,
@@ -43,7 +46,8 @@ def nightly(
     Example: gradwatch nightly --budget 30 --results nightly-data
     """
     suite = Suite.read(None, ops=op)
-    lab = Lab.set_up(results, index, cache_limit, device, timeout)
+    executions = options.executions(execution)
+    lab = Lab.set_up(results, index, cache_limit, device, timeout, (), executions, compile_timeout)
     lab.check_for_gpu()
     measurer = Measurer(lab, suite if timing else suite.untimed())
     if plan:
@@ -52,6 +56,7 @@ def nightly(
         raise_for(found.failures)
         return
 
+    measurer.go_without_a_missing_compiler()
     folder = lab.store.folder / "nightly"
     with locked(folder / ".lock", "Waiting for another nightly run to end."):
         night = work(measurer, budget * 60)

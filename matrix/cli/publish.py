@@ -18,6 +18,7 @@ def publish(
     builds: Annotated[
         list[str] | None, typer.Argument(metavar="BUILD...", help="By default, every release.")
     ] = None,
+    execution: options.Executions = None,
     timing: Annotated[bool, typer.Option(help="Time the newest patch of each minor.")] = True,
     measure: Annotated[bool, typer.Option(help="Without it, only compact what is there.")] = True,
     index: options.IndexUrl = None,
@@ -34,7 +35,9 @@ def publish(
     if any(case.own for case in store.cases().values()):
         raise BadInput(f"{results} has cases of your own, which publishing would drop.")
     if measure:
-        lab = Lab.set_up(results, index, cache_limit, ["cpu"], options.DEFAULT_TIMEOUT)
+        executions, timeout = options.executions(execution), options.DEFAULT_TIMEOUT
+        lab = Lab.set_up(results, index, cache_limit, ["cpu"], timeout, executions=executions)
+        lab.check_for_compiler()
         chosen = [build for spec in builds or ["all"] for build in lab.resolve(spec)]
         releases = [build for build in chosen if isinstance(build, Version)]
         if len(releases) < len(chosen):

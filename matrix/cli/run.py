@@ -21,6 +21,8 @@ from matrix.model import Status, Verdict
 from matrix.render.terminal import say
 from suites.benchmarks.case import Case
 from suites.benchmarks.outcome import Outcome
+from suites.benchmarks.plan import COMPILE_TIMEOUT
+from suites.benchmarks.program import EAGER, can_be_compiled
 from suites.benchmarks.support import fails_to_import
 from suites.oracle.own import stated_by_user
 
@@ -33,6 +35,7 @@ def run(
     cases: options.CaseFile = None,
     with_: options.With = None,
     device: options.Devices = None,
+    execution: options.Executions = None,
     timing: Annotated[bool, typer.Option(help="Time the builds too.")] = True,
     baseline: Annotated[
         str | None,
@@ -40,6 +43,7 @@ def run(
     ] = None,
     again: Annotated[bool, typer.Option("--again", help="Measure what is stored too.")] = False,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    compile_timeout: options.CompileTimeout = COMPILE_TIMEOUT,
     index: options.IndexUrl = None,
     cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
     results: options.Results = None,
@@ -50,10 +54,18 @@ def run(
     """
     if baseline and not timing:
         raise BadInput("--baseline is for timing, so it can't go with --no-timing.")
+    executions = options.executions(execution)
+    if baseline and EAGER not in executions:
+        raise BadInput("--baseline is for timing, and only eager mode is timed.")
     packages = [parse_extra(text) for text in with_ or ()]
     suite = Suite.read(cases, packages, op)
-    lab = Lab.set_up(results, index, cache_limit, device, timeout, packages)
+    lab = Lab.set_up(
+        results, index, cache_limit, device, timeout, packages, executions, compile_timeout
+    )
+    if executions != [EAGER]:
+        _say_what_isnt_compiled(suite, executions)
     measurer = Measurer(lab, suite if timing else suite.untimed(), again)
+    measurer.go_without_a_missing_compiler()
 
     base = specs.only(baseline, lab.resolve(baseline)) if baseline else None
     chosen: list[specs.Build] = []
@@ -75,6 +87,16 @@ def run(
     raise_for([*measurer.failures, *_slips(measurer.tallies.values())])
 
 
+def _say_what_isnt_compiled(suite: Suite, executions: list[str]) -> None:
+    """Name the user's cases that torch.compile can't differentiate, and stop if that is all."""
+    names = dict.fromkeys(c.name for c in suite.observed if c.own and not can_be_compiled(c))
+    said = f"Only first derivatives in reverse mode are compiled, so not: {', '.join(names)}"
+    if not suite.compiled and EAGER not in executions:
+        raise BadInput(said if names else "None of these cases is compiled.")
+    if names:
+        say(said)
+
+
 def _counts(tally: Tally, is_own: bool) -> str:
     """Sum up one build: how its cases ended, how many are wrong, and how many have changed."""
     ended = ", ".join(f"{tally.statuses[each]:,} {each}" for each in Status if tally.statuses[each])
@@ -83,6 +105,10 @@ def _counts(tally: Tally, is_own: bool) -> str:
         parts.append(
             f"{tally.wrong:,} wrong by your file's `grad`." if is_own else f"{tally.wrong:,} wrong."
         )
+    if tally.apart is not None:
+        parts.append(f"{tally.apart:,} in disagreement with eager mode.")
+    if tally.not_compiled:
+        parts.append(f"{tally.not_compiled:,} unsupported since no whole graph was compiled.")
     if tally.changed is not None:
         parts.append(f"{tally.changed:,} changed from a neighbouring build of yours.")
     return " ".join(parts)
@@ -129,6 +155,7 @@ def _where_to_look(measurer: Measurer, builds: list[specs.Build], results: Path 
     if len(builds) > 1:
         ends = (str(getattr(build, "executable", build)) for build in (builds[0], builds[-1]))
         commands.insert(0, ["diff", *ends])
+    commands = [[*words, *options.execution_flags(measurer.lab.executions)] for words in commands]
     store = ["--results", str(results)] if results else []
     lines = (shlex.join(["gradwatch", *words, *store]) for words in [*commands, ["app"]])
     return "\n  ".join(["To see more:", *lines])

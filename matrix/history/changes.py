@@ -1,9 +1,11 @@
-"""Where two builds differ on one target, and where two targets disagree on one build.
+"""Where two builds differ on one target.
 
 A table of changes has one row for each case and pair of builds. A finding is all the changes of one
 operator between two builds. Its rows lie together, led by the one whose sentence stands for it.
 """
 
+import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +18,7 @@ from matrix.history import wording
 from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
 from matrix.model import (
     KINDS,
+    ON_ANY_HARDWARE,
     RIGHT,
     TARGET,
     Kind,
@@ -27,11 +30,11 @@ from matrix.model import (
     version_of,
 )
 from suites.benchmarks.case import EXTREME, IMPACTS, ORDINARY, Case
-from suites.benchmarks.expectation import Expectation
-from suites.benchmarks.judge import differ
+from suites.benchmarks.expectation import ACCURACY, Expectation
+from suites.benchmarks.judge import INACCURATE, differ, differing_parts
+from suites.benchmarks.outcome import Outcome
 
 STEP = [*TARGET, "before", "after"]
-DEVICES_DIFFER = "device-dependent"
 # The columns that a change has in JSON, before those of its thread.
 PUBLIC = [
     *("case", "op", "dtype", *TARGET, "kind", "before", "after", "adjacent", "sentence"),
@@ -161,7 +164,7 @@ class Comparer:
         )
         first_track = rows.loc[rows["published"], "track"].min()
         candidates = rows[~rows["published"] | (rows["track"] > first_track)]
-        both = candidates.merge(rows, on=["case_id", "device"], suffixes=("", "_other"))
+        both = candidates.merge(rows, on=["case_id", *ON_ANY_HARDWARE], suffixes=("", "_other"))
         is_earlier = both["published_other"] & (both["track_other"] < both["track"])
         both = both[~both["published"] | is_earlier]
         is_inside = (both["start"] <= both["start_other"]) & (both["end_other"] <= both["end"])
@@ -179,36 +182,15 @@ class Comparer:
         repeats: pd.DataFrame = both[is_alike]
         return repeats
 
-    def disagreeing(self, cpu: MeasuredBuild, cuda: MeasuredBuild) -> Mask:
-        """Say in which cases two targets disagree. What one of them lacks is no disagreement."""
-        first, second = self.record.row(cpu), self.record.row(cuda)
-        found = self.record.tells[first] & self.record.tells[second]
-        found[found] = self.differ(first[found], second[found])
-        return found
-
-    def disagreements(self, comparisons: Iterable[Comparison]) -> pd.DataFrame:
-        """Return the disagreements in comparisons of the CPU with CUDA, told in that direction."""
-        found = self.between(comparisons)
-        found = found[~found["kind"].isin([Kind.ADDED, Kind.REMOVED])]
-        names = {"verdict_before": "verdict_cpu", "verdict_after": "verdict_cuda"}
-        found = found.rename(columns=names).assign(
-            version=found["after"], before=found["after"], kind=DEVICES_DIFFER
-        )
-        kept = ["case", "op", "dtype", "version", "hardware", "sentence", "revision", "expr"]
-        kept += [*names.values(), "kind", "device", "before", "after", "own", "impact", "case_id"]
-        return found[kept].reset_index(drop=True)
-
-    def new_disagreements(self) -> pd.DataFrame:
-        """Return each disagreement where it begins, and not again in every build that has it."""
-        record, beginnings = self.record, []
-        lasting: dict[str, Mask] = {}  # by GPU
-        for cpu, cuda in device_pairs(record.measured):
-            earlier = lasting.get(cuda.target.hardware, np.zeros(len(record.cases), bool))
-            now = self.disagreeing(cpu, cuda)
-            is_compared = record.tells[record.row(cpu)] & record.tells[record.row(cuda)]
-            lasting[cuda.target.hardware] = now | (earlier & ~is_compared)
-            beginnings.append(Comparison(cpu, cuda, np.flatnonzero(now & ~earlier)))
-        return self.disagreements(beginnings)
+    def passes(self, changes: pd.DataFrame) -> list[str]:
+        """Name, for each change, the first of the two passes that differs."""
+        record, cases = self.record, changes["case_id"].to_numpy()
+        ids = [record.cells_at(changes[side].to_numpy(), cases) for side in _IDS[1:]]
+        results = record.decoded(np.concatenate(ids))
+        return [
+            _first_pass(tracked, results[before].outcome, results[after].outcome)
+            for tracked, before, after in zip(record.tracked(cases), *ids, strict=True)
+        ]
 
     def _neighbours(self, track: Sequence[MeasuredBuild]) -> Iterator[Pairs]:
         """Pair each result with that of the last build before it that ran the case steadily."""
@@ -249,7 +231,7 @@ class Comparer:
         of_case = ["name", "op", "dtype", "expr", "revision", "founding", "own", "superseded"]
         of_case += ["impact", "way", "layout"]
         cases = beside(record.cases[of_case], "case_id").rename(columns={"name": "case"})
-        places = {build.id: (build.label, at) for at, build in enumerate(record.measured)}
+        places = {build.id: (build.label, at) for at, build in enumerate(record.every_build)}
         labels = pd.DataFrame(places.values(), list(places), ["label", "place"])
         builds = record.builds.join(labels.astype({"label": "str"}))
         first, second = beside(builds, "before_id"), beside(builds, "after_id")
@@ -350,6 +332,8 @@ def kind_of(case: Case, expected: Expectation | None, before: Result, after: Res
     """Return the kind of change from one result to another, or None if only rounding differs."""
     if not differ(before.outcome, after.outcome, expected, case.dtype):
         return None
+    if after.outcome.compiled and _is_fused_rounding(case, expected, before, after):
+        return None
     is_erratic = Status.UNSTABLE in (before.status, after.status)
     if is_erratic and before.verdict == after.verdict == Verdict.WRONG:
         return None  # garbage may happen to be the same in every run
@@ -367,19 +351,48 @@ def kind_of(case: Case, expected: Expectation | None, before: Result, after: Res
     return Kind.CHANGED
 
 
-def device_pairs(builds: Sequence[MeasuredBuild]) -> list[tuple[MeasuredBuild, MeasuredBuild]]:
-    """Return each CUDA build beside each CPU build from the same source code, oldest first."""
-    on_cpu: dict[tuple[str, str], list[MeasuredBuild]] = {}
-    for build in builds:
-        if build.target.device == "cpu":
-            on_cpu.setdefault(build.identity.source_code, []).append(build)
-    on_cuda = [build for build in builds if build.target.device == "cuda"]
-    return [(cpu, cuda) for cuda in on_cuda for cpu in on_cpu.get(cuda.identity.source_code, ())]
+def _is_fused_rounding(
+    case: Case, expected: Expectation | None, before: Result, after: Result
+) -> bool:
+    """Say whether two results differ only as two orders of the same arithmetic may.
+
+    That is so if cancellation explains whatever is off in either. It is also so if the gradients
+    agree, and the outputs lie no further apart than rounding the inputs would move them.
+    """
+    first, second = before.outcome, after.outcome
+    if {before.status, after.status} != {Status.RAN} or first.shape != second.shape:
+        return False
+    values = [
+        value for each in (first, second) for value in (*each.flat_grad, *(each.output or ()))
+    ]
+    if Verdict.WRONG in (before.verdict, after.verdict) or not all(map(math.isfinite, values)):
+        return False
+    sides = {INACCURATE if each.reason == INACCURATE else each.verdict for each in (before, after)}
+    if INACCURATE in sides and sides <= {INACCURATE, Verdict.OK}:
+        return True
+    _, grad_differs = differing_parts(first, second, expected, case.dtype)
+    if grad_differs or case.is_complex or not first.grad:
+        return False
+    terms = (
+        abs(slope * value)
+        for tensor in case.inputs
+        for slope, value in zip(first.grad.get(tensor.name, ()), itertools.cycle(tensor.values))
+    )
+    reach = ACCURACY[case.dtype] * sum(terms)
+    gaps = (abs(a - b) for a, b in zip(first.output or (), second.output or (), strict=True))
+    return math.isfinite(reach) and all(gap <= reach for gap in gaps)
+
+
+def _first_pass(tracked: TrackedCase, before: Outcome, after: Outcome) -> str:
+    if before.shape != after.shape:  # as it is where only one side got through the forward pass
+        return "forward"
+    output_differs, _ = differing_parts(before, after, tracked.expected, tracked.case.dtype)
+    return "forward" if output_differs else "backward"
 
 
 def version_ranks(record: Record) -> NDArray[np.intp]:
     """Return, by a build's id, the place of its version among all the versions."""
-    versions = dict.fromkeys(build.identity.version for build in record.measured)
+    versions = dict.fromkeys(build.identity.version for build in record.every_build)
     return np.asarray(pd.Index(list(versions)).get_indexer(pd.Index(record.builds["version"])))
 
 

@@ -21,6 +21,7 @@ from matrix.history.suite import built_in_cases, expectations
 from matrix.model import BUILD, TARGET, Result, Row, Status, TrackedCase, Verdict
 from matrix.store.rows import OUTCOME, case_from, interpreted, outcomes_in
 from matrix.store.store import Store, newest
+from suites.allowances import when_compiled
 from suites.benchmarks.case import Case
 from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.judge import elements, values_differ
@@ -243,6 +244,8 @@ def _case_row(case: Case, expected: Expectation | None) -> Row:
 def _result_row(tracked: TrackedCase, outcome: Outcome, version: Version) -> Row:
     case, expected = tracked.case, tracked.expected
     outcome = interpreted(case, outcome)
+    if outcome.compiled:
+        expected = when_compiled(case, expected)
     result = Result.of(outcome, in_its_day(case, expected, version))
     result = result._replace(flags=_flags(case, expected, outcome))
     if result.verdict == Verdict.OK and (gap := wording.rounding_gap(case, expected, outcome)):
@@ -333,6 +336,8 @@ def _column_keys(column: Any) -> NDArray[np.uint64]:
         coded = column.fill_null("").dictionary_encode()
         distinct = _mixed(coded.dictionary.to_numpy(zero_copy_only=False))
         return np.asarray(distinct[coded.indices.to_numpy()])
+    if pa.types.is_boolean(column.type):
+        column = column.cast(pa.int8()).fill_null(-1)
     values = column.to_numpy(zero_copy_only=False)
     if values.dtype == np.float64:  # pandas would hash -0 as 0
         values = np.where(np.isnan(values), np.nan, values).view(np.uint64)

@@ -12,13 +12,15 @@ from packaging.version import Version
 from matrix.history import wording
 from matrix.history.changes import Comparer, Comparison, urgency
 from matrix.history.record import NOT_RUN, Mask, Record
-from matrix.model import BuildId, Kind, MeasuredBuild, Status, Verdict
+from matrix.model import TARGET, BuildId, Kind, MeasuredBuild, Status, Target, Verdict
 from suites.benchmarks.case import Case
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """How far a comparison's cases could be checked. A case counts once for each device."""
+    """How far a comparison's cases could be checked. A case counts once for each device and
+    execution.
+    """
 
     checked: Counter[str]  # by operator: the cases that gave a result to compare
     refused: int  # the cases that both builds have, and that gave none
@@ -26,6 +28,7 @@ class Coverage:
     one_sided: int  # the cases that were measured on only one of the builds
     unchecked_own: list[tuple[Case, str]]  # the user's cases that weren't, each with the reason
     warnings: list[str]
+    executions: set[str]  # those under which some case was checked
 
 
 @dataclass(frozen=True)
@@ -67,12 +70,12 @@ def compare(
     record, warnings = comparer.record, list[str]()
     firsts, seconds = (_named(record, asked, warnings) for asked in (first, second))
     comparisons: list[Comparison] = []
-    for device in sorted({build.target.device for build in (*firsts, *seconds)}):
-        sides = [[b for b in side if b.target.device == device] for side in (firsts, seconds)]
+    for place in sorted({build.target.on_any_hardware for build in (*firsts, *seconds)}):
+        sides = [_builds_on(side, place) for side in (firsts, seconds)]
         if all(sides):
             comparisons += _comparisons(record, sides[0], sides[1], wanted)
         else:
-            warnings.append(f"{device}: not run on both builds.")
+            warnings.append(f"{place}: not run on both builds.")
     changes = comparer.between(comparisons)
     for track, each in enumerate(comparisons):
         if each.first.target != each.second.target:
@@ -93,10 +96,15 @@ def _named(record: Record, asked: Version | BuildId, warnings: list[str]) -> lis
     return patched
 
 
+def _builds_on(builds: Sequence[MeasuredBuild], place: Target) -> list[MeasuredBuild]:
+    """Return the builds on a device and under an execution, whatever their hardware."""
+    return [build for build in builds if build.target.on_any_hardware == place]
+
+
 def _comparisons(
     record: Record, firsts: list[MeasuredBuild], seconds: list[MeasuredBuild], wanted: Mask
 ) -> list[Comparison]:
-    """Choose what to compare on one device, case by case, so that more results hide nothing.
+    """Choose what to compare on one device and execution, so that more results hide nothing.
 
     Like is compared with like wherever that can be done. A result that is left without a partner
     gets the nearest one there is. Other hardware is the last resort, and isn't set against the
@@ -143,19 +151,24 @@ def _coverage(
     ops = record.cases["op"]
     checked, refused, added, one_sided = Counter[str](), 0, 0, 0
     is_accounted_for = np.zeros(len(wanted), bool)
-    for device in {build.target.device for build in sides[0]}:
-        has_first, has_second = (_measured_on(record, side, device) & wanted for side in sides)
+    executions = set()
+    for place in {build.target.on_any_hardware for build in sides[0]}:
+        has_first, has_second = (_measured_on(record, side, place) & wanted for side in sides)
         is_checked, is_added = np.zeros((2, len(wanted)), bool)
         for each in comparisons:
-            if each.first.target.device == device:
+            if each.first.target.on_any_hardware == place:
                 cells = record.cells([each.first, each.second], each.cases)
                 is_checked[np.asarray(each.cases)[works[cells].all(axis=0)]] = True
-        here = changes[changes["device"] == device]
+        here = changes[
+            (changes["device"] == place.device) & (changes["execution"] == place.execution)
+        ]
         is_checked[here.loc[here["kind"] != Kind.ADDED, "case_id"].to_numpy()] = True
         new = here[here["kind"] == Kind.ADDED]
         ids = new["case_id"].to_numpy()
         is_added[ids[works[record.cells_at(new["after_id"].to_numpy(), ids)]]] = True
         added += int((is_added & ~is_checked).sum())
+        if is_checked.any():
+            executions.add(place.execution)
         checked.update(ops[is_checked].tolist())
         refused += int((has_first & has_second & ~is_checked & ~is_added).sum())
         if has_second.any():
@@ -164,14 +177,14 @@ def _coverage(
     unchecked = np.flatnonzero(wanted & record.cases["own"].to_numpy() & ~is_accounted_for)
     checked_names = set(record.cases["name"][is_accounted_for & record.cases["own"]])
     reasons = _why_unchecked(record, sides, unchecked.tolist(), checked_names)
-    return Coverage(checked, refused, added, one_sided, reasons, list(dict.fromkeys(warnings)))
+    warnings = list(dict.fromkeys(warnings))
+    return Coverage(checked, refused, added, one_sided, reasons, warnings, executions)
 
 
-def _measured_on(record: Record, builds: Sequence[MeasuredBuild], device: str) -> Mask:
+def _measured_on(record: Record, builds: Sequence[MeasuredBuild], place: Target) -> Mask:
     found = np.zeros(len(record.cases), bool)
-    for build in builds:
-        if build.target.device == device:
-            found |= record.row(build) != NOT_RUN
+    for build in _builds_on(builds, place):
+        found |= record.row(build) != NOT_RUN
     return found
 
 
@@ -198,7 +211,7 @@ def _why_unchecked(
 
 def _breaks_first(changes: pd.DataFrame) -> pd.DataFrame:
     """Order the findings by urgency, within each kind of hardware. The fullest of those leads."""
-    of_hardware = changes.groupby(["device", "hardware"])["track"].transform("min")
+    of_hardware = changes.groupby(TARGET)["track"].transform("min")
     of_finding = urgency(changes).groupby([changes[name] for name in ("track", "op", "own")])
     ordered = changes.assign(place=of_hardware, urgency=of_finding.transform("first"))
     ordered = ordered.sort_values(["place", "urgency"], kind="stable")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +10,15 @@ import numpy as np
 import pandas as pd
 from packaging.version import Version
 
-from matrix.history import snapshots, speed, threads, timelines
+from matrix.history import disagreements, snapshots, speed, threads, timelines
 from matrix.history.changes import (
     Comparer,
-    Comparison,
-    device_pairs,
     findings,
     period,
     version_ranks,
 )
 from matrix.history.diff import Diff, compare
+from matrix.history.disagreements import Pair
 from matrix.history.record import NOT_RUN, Ids, Mask, Record
 from matrix.history.search import Hits, search
 from matrix.history.snapshots import Derived, Snapshot
@@ -28,13 +27,14 @@ from matrix.history.timelines import LastingFault, Timeline
 from matrix.model import BuildId, MeasuredBuild, Result, Series, Status, Thread, TrackedCase
 from matrix.store.store import SAME_MEASUREMENT, Store
 from suites.benchmarks.case import IMPACTS, Case
+from suites.benchmarks.program import COMPILED, EAGER
 
 _WORTH_A_WORD = 300_000  # bytes of new observations, which is about one whole build
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """How far one build agrees with itself on the CPU and on CUDA."""
+    """How far one build agrees with itself on two targets."""
 
     compared: set[str]  # the revisions that both could run
     alone: int  # the cases that can't be compared, and so neither agree nor differ
@@ -45,14 +45,31 @@ class History:
     """The verdicts, changes and speeds of a store, as it was when this was made.
 
     Each part is read from a snapshot, or worked out, when it is first needed. Cases are known by
-    the ids that index `cases`, which mean nothing to another History.
+    the ids that index `cases`, which mean nothing to another History. It shows only the builds
+    that ran under its `executions`.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.store = store.frozen()
+    def __init__(self, store: Store, executions: Sequence[str] = (EAGER,)) -> None:
+        self.store, self.executions = store.frozen(), tuple(executions)
+        self._views: dict[tuple[str, ...], History] = {}
         paths = [path for table in SAME_MEASUREMENT for path in self.store.files(table)]
         # This changes whenever the history would.
         self.key = hash(tuple(map(snapshots.file_identity, paths)))
+
+    def under(self, executions: Sequence[str]) -> "History":
+        """Return this history with other executions in view. Its cases have the same ids."""
+        key = tuple(executions)
+        if key not in self._views:
+            view = History(self.store, executions)
+            view.store, view._behaviour = self.store, self._behaviour
+            view._record = replace(self._record, executions=executions)
+            self._views[key] = view
+        return self._views[key]
+
+    @property
+    def compiled_but_unseen(self) -> "History":
+        """Return the history under the compiled executions that are out of view here."""
+        return self.under([each for each in COMPILED if each not in self.executions])
 
     def complete(self) -> "History":
         """Work out every part now, so that no later question has to wait."""
@@ -132,7 +149,7 @@ class History:
         """Return the changes between neighbouring builds, each with its `thread`."""
         if ops is None:
             return self._all_changes
-        changes = self._behaviour["changes"]
+        changes = self._steps
         return _with_periods(threads.linked(changes[changes["op"].isin(ops)]))
 
     @cached_property
@@ -179,7 +196,7 @@ class History:
         wanted = self._of_operators(ops)
         is_superseded = wanted & self._behaviour["cases"]["superseded"].to_numpy()
         changes, coverage = compare(self._comparer, first, second, wanted & ~is_superseded)
-        steps = self._behaviour["changes"]
+        steps = self._steps
         ratios = self.ratios if ops is None else self.ratios[self.ratios["op"].isin(ops)]
         exact, nearby = speed_between(ratios, first, second)
         return Diff(
@@ -199,7 +216,7 @@ class History:
 
     def timelines(self, series: Series, cases: Ids) -> list[Timeline]:
         """Return what those of the cases that a series ran did along it, rounding passed over."""
-        return timelines.timelines(self._record, self._behaviour["changes"], series, cases)
+        return timelines.timelines(self._record, self._steps, series, cases)
 
     def best_timelines(self, cases: Ids) -> list[list[Timeline]]:
         """Return each observed case along the series that says most about it, grouped by that."""
@@ -216,7 +233,7 @@ class History:
 
         def is_echo(series: Series) -> bool:
             has_twins = all(build.published and build.identity in first for build in series.builds)
-            if not has_twins or series.target.device != every[0].target.device:
+            if not has_twins or series.target.on_any_hardware != every[0].target.on_any_hardware:
                 return False
             theirs = self._record.cells(series.builds, cases)
             ours = self._record.cells([first[build.identity] for build in series.builds], cases)
@@ -246,7 +263,7 @@ class History:
 
     def threads_of(self, tracked: TrackedCase) -> list[Thread]:
         """Return the threads about a case's changes, and those about what it does."""
-        changes = self._behaviour["changes"]
+        changes = self._steps
         return threads.of_case(tracked.case, changes[changes["case_id"] == tracked.id])
 
     def still_wrong(self, builds: Sequence[MeasuredBuild]) -> dict[str, list[LastingFault]]:
@@ -257,49 +274,58 @@ class History:
         """Return the cases for an operator, a module, a backward function or a symptom."""
         return search(self._record, self.cases, query)
 
-    # The CPU against CUDA
+    # The CPU against CUDA, and eager mode against torch.compile
 
-    def device_pairs(self) -> list[tuple[MeasuredBuild, MeasuredBuild]]:
-        """Return the builds that were measured on both the CPU and CUDA, oldest first."""
-        return device_pairs(self.builds)
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Return the builds that were measured on two targets, oldest first."""
+        return disagreements.pairs_in(self._record)
 
-    def agreement(self, cpu: MeasuredBuild, cuda: MeasuredBuild) -> Agreement:
+    def agreement(self, pair: Pair) -> Agreement:
         record = self._record
-        every = np.arange(len(record.cases))
-        cells = record.cells([cpu, cuda], every)
-        is_compared = np.asarray(record.tells[cells].all(axis=0))
+        is_compared = disagreements.comparable(record, pair)
+        is_run = record.row(pair.second) != NOT_RUN
+        if not pair.second.target.is_compiled:  # which runs only a subset, and by design
+            is_run |= record.row(pair.first) != NOT_RUN
         return Agreement(
             compared=set(record.cases["revision"][is_compared].tolist()),
-            alone=int(((cells != NOT_RUN).any(axis=0) & ~is_compared).sum()),
-            apart=self._comparer.disagreements([Comparison(cpu, cuda, every)]),
+            alone=int((is_run & ~is_compared).sum()),
+            apart=disagreements.table(self._comparer, [pair], [np.flatnonzero(is_compared)]),
         )
 
-    def disagreements_of(self, case: int) -> pd.DataFrame:
-        """Return the builds in which the CPU and CUDA disagree on a case, oldest first."""
-        pairs = self.device_pairs()
-        return self._comparer.disagreements(Comparison(cpu, cuda, [case]) for cpu, cuda in pairs)
+    def disagreements(
+        self, ops: Collection[str] | None = None, cases: Ids | None = None
+    ) -> pd.DataFrame:
+        """Return each disagreement at the build in which it begins, for some operators or cases."""
+        found = self._in_view(self._behaviour["disagreements"])
+        if ops is not None:
+            found = found[found["op"].isin(ops)]
+        return found if cases is None else found[found["case_id"].isin(cases)]
 
-    @property
-    def new_disagreements(self) -> pd.DataFrame:
-        """Return each disagreement of the CPU and CUDA at the build in which it begins."""
-        return self._behaviour["disagreements"]
+    def disagreements_in(
+        self, build: Version | BuildId, ops: Collection[str] | None = None
+    ) -> pd.DataFrame:
+        """Return all that one build has, wherever they began."""
+        pairs = [pair for pair in self.pairs if pair.second.identity.stands_for(build)]
+        wanted = self._of_operators(ops) & ~self._behaviour["cases"]["superseded"].to_numpy()
+        return disagreements.table(self._comparer, pairs, [np.flatnonzero(wanted)] * len(pairs))
 
     # Speed
 
     @property
     def timings(self) -> pd.DataFrame:
         """Return each build's median times, which confirm nothing, oldest build first."""
-        return self._timings["timings"]
+        return self._in_view(self._timings["timings"])
 
     @property
     def ratios(self) -> pd.DataFrame:
         """Return the ratio of times in each paired measurement."""
-        return self._ratios["ratios"]
+        return self._in_view(self._ratios["ratios"])
 
     @property
     def speed_changes(self) -> pd.DataFrame:
         """Return each confirmed change of speed, for the narrowest pair that shows it."""
-        return self._ratios["changes"]
+        return self._in_view(self._ratios["changes"])
 
     # The compressed form
 
@@ -325,7 +351,16 @@ class History:
 
     @cached_property
     def _record(self) -> Record:
-        return Record.from_snapshot(self._behaviour)
+        return replace(Record.from_snapshot(self._behaviour), executions=self.executions)
+
+    @cached_property
+    def _steps(self) -> pd.DataFrame:
+        """Return the changes between neighbours that are in view, without their threads."""
+        return self._in_view(self._behaviour["changes"])
+
+    def _in_view(self, rows: pd.DataFrame) -> pd.DataFrame:
+        is_shown = rows["execution"].isin(self.executions)
+        return rows if is_shown.all() else rows[is_shown].reset_index(drop=True)
 
     @cached_property
     def _comparer(self) -> Comparer:
@@ -333,7 +368,7 @@ class History:
 
     @cached_property
     def _all_changes(self) -> pd.DataFrame:
-        return _with_periods(threads.linked(self._behaviour["changes"]))
+        return _with_periods(threads.linked(self._steps))
 
     def _of_operators(self, ops: Collection[str] | None) -> Mask:
         """Mark, by id, the cases of some operators, or of all."""
@@ -352,10 +387,7 @@ def _behaviour(base: Snapshot | None, files: Store) -> Derived:
     comparer.forget(extension.rejudged)
     tables = extension.record.tables()
     tables["changes"] = comparer.between_neighbours()
-    if base and not device_pairs(extension.record.measured):
-        tables["disagreements"] = base["disagreements"]  # which are none
-    else:
-        tables["disagreements"] = comparer.new_disagreements()
+    tables["disagreements"] = disagreements.beginnings(comparer)
     tables["differences"] = comparer.differences
     return Derived(tables, is_whole=not extension.has_orphans)
 

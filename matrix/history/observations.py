@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from matrix.history.changes import DEVICES_DIFFER, Comparer, device_pairs
+from matrix.history import disagreements
+from matrix.history.changes import Comparer
 from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
 from matrix.model import BuildId, MeasuredBuild, Target
 from matrix.store.formats import FORMATS
@@ -25,6 +26,8 @@ SCHEMA = pa.schema(
         "flags": pa.list_(pa.string()),
         "own": pa.bool_(),
         **dict.fromkeys(("impact", "way", "layout", "first_nan", "first_inf"), pa.string()),
+        "execution": pa.string(),
+        "compiled": pa.bool_(),
     }
 )
 # A record leaves these out, so they are read from the store again.
@@ -36,8 +39,10 @@ _OF_CASE = {
 }
 _OF_RESULT = (
     *("status", "stage", "error", "shape", "output", "grad", "nodes"),
-    *("verdict", "reason", "flags"),
+    *("verdict", "reason", "flags", "compiled"),
 )
+_FLAG_BITS = {disagreements.DEVICES_DIFFER: 1, disagreements.EXECUTIONS_DIFFER: 2}
+_FLAG_SETS = 4
 _AT_ONCE = 20_000  # results that are decoded together
 
 
@@ -64,9 +69,10 @@ def observations(comparer: Comparer, store: Store, cases: Ids) -> dict[str, Any]
     columns |= {name: _repeated(runs[name].combine_chunks(), run_at) for name in _FROM_THE_STORE}
 
     result_ids = by_build(record.row, np.int32)[is_shown]
-    is_dependent = by_build(partial(_disagreeing, comparer), bool)[is_shown]
-    # The same result is two values where it has the flag on one build and lacks it on another.
-    keys, result_at = np.unique(result_ids * 2 + is_dependent, return_inverse=True)
+    pairs = disagreements.pairs_in(record)
+    flag_bits = by_build(partial(_flag_bits, comparer, pairs), np.int8)[is_shown]
+    # The same result is two values where it has a flag on one build and lacks it on another.
+    keys, result_at = np.unique(result_ids * _FLAG_SETS + flag_bits, return_inverse=True)
     results, result_at = _results(record, keys.tolist()), result_at.astype(np.int32)
     columns |= {name: _repeated(results[name].combine_chunks(), result_at) for name in _OF_RESULT}
 
@@ -78,15 +84,15 @@ def observations(comparer: Comparer, store: Store, cases: Ids) -> dict[str, Any]
 
 
 def _results(record: Record, keys: list[int]) -> Any:
-    """Return a table of results. A key is twice a result's id, plus 1 if the devices differ."""
+    """Return a table of results. A key is made of a result's id and the bits of its flags."""
     layout = pa.schema([SCHEMA.field(name) for name in _OF_RESULT])
     parts = [layout.empty_table()]
     for start in range(0, len(keys), _AT_ONCE):
-        chosen = [divmod(key, 2) for key in keys[start : start + _AT_ONCE]]
+        chosen = [divmod(key, _FLAG_SETS) for key in keys[start : start + _AT_ONCE]]
         decoded, rows = record.decoded(at for at, _ in chosen), []
-        for at, is_dependent in chosen:
+        for at, bits in chosen:
             outcome, verdict, reason, flags = decoded[at]
-            flags = [*flags, DEVICES_DIFFER] if is_dependent else flags
+            flags = [*flags, *(flag for flag, bit in _FLAG_BITS.items() if bits & bit)]
             rows.append(outcome._asdict() | {"verdict": verdict, "reason": reason, "flags": flags})
         parts.append(pa.Table.from_pylist(rows, layout))
     return pa.concat_tables(parts)
@@ -111,7 +117,7 @@ def _runs(record: Record, store: Store, cases: Ids) -> tuple[Any, Cells]:
     """
     revisions = record.cases["revision"].take(np.asarray(cases)).tolist()
     wanted = pa.array(revisions, pa.string())
-    ids = {(build.target, build.identity, build.published): build.id for build in record.measured}
+    ids = {(each.target, each.identity, each.published): each.id for each in record.every_build}
     found = []
     for published in (True, False):
         files = store.of_origin(published)
@@ -145,12 +151,13 @@ def adds_something(record: Record, build: MeasuredBuild) -> Mask:
     return found
 
 
-def _disagreeing(comparer: Comparer, build: MeasuredBuild) -> Mask:
-    """Mark the cases in which a build disagrees with itself on the other device."""
-    found = np.zeros(len(comparer.record.cases), bool)
-    for pair in device_pairs(comparer.record.measured):
+def _flag_bits(comparer: Comparer, pairs: list[disagreements.Pair], build: MeasuredBuild) -> Any:
+    """Return, for each case, the bits of the flags for a build's disagreements with itself."""
+    found = np.zeros(len(comparer.record.cases), np.int8)
+    for pair in pairs:
         if build in pair:
-            found |= comparer.disagreeing(*pair)
+            bit = _FLAG_BITS[disagreements.kind_on(pair.second.target)]
+            found[disagreements.disagreeing(comparer, pair)] |= bit
     return found
 
 

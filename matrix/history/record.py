@@ -33,6 +33,7 @@ from matrix.model import (
 from suites.benchmarks.case import Case
 from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.outcome import Outcome
+from suites.benchmarks.program import COMPILED, EXECUTIONS
 
 NOT_RUN = -1  # in the grid, in place of a result's id
 
@@ -49,6 +50,7 @@ class Record:
     grid: Cells  # by build and case
     case_texts: Texts = field(default_factory=Texts)  # each case with its right answer
     result_texts: Texts = field(default_factory=Texts)
+    executions: Sequence[str] = EXECUTIONS  # builds under any other are out of view
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot) -> "Record":
@@ -154,9 +156,40 @@ class Record:
         return self.given_by(build for build in self.measured if build.published)
 
     @cached_property
-    def measured(self) -> list[MeasuredBuild]:
-        """Return the builds, oldest first."""
+    def every_build(self) -> list[MeasuredBuild]:
+        """Return the builds, oldest first, whether they are in view or not."""
         return _measured_builds(self.builds)
+
+    @cached_property
+    def measured(self) -> list[MeasuredBuild]:
+        """Return the builds that are in view, oldest first."""
+        wanted = (build for build in self.every_build if build.target.execution in self.executions)
+        return [build for build in wanted if not self._is_only_a_twin(build)]
+
+    def twin(self, build: MeasuredBuild, execution: str) -> MeasuredBuild | None:
+        """Return the same build on the same hardware under another execution, if it was run."""
+        target = build.target._replace(execution=execution)
+        return self._by_key.get((build.identity, target, build.published))
+
+    @cached_property
+    def _by_key(self) -> dict[tuple[BuildId, Target, bool], MeasuredBuild]:
+        return {(each.identity, each.target, each.published): each for each in self.every_build}
+
+    def _is_only_a_twin(self, build: MeasuredBuild) -> bool:
+        """Say whether an eager build was published only to set compiled results against.
+
+        Then an earlier and fuller publication tells what it does, so it makes no series.
+        """
+        if not build.published or build.target.is_compiled:
+            return False
+        if not any(self.twin(build, each) for each in COMPILED):
+            return False
+        return any(
+            other.published and other.date < build.date and other.observed > build.observed
+            for other in self.every_build
+            if other.identity == build.identity
+            and other.target.on_any_hardware == build.target.on_any_hardware
+        )
 
     @cached_property
     def first_published(self) -> dict[MeasuredBuild, MeasuredBuild]:
@@ -164,11 +197,11 @@ class Record:
 
         Where both say the same, the first one's rows stand for them in JSON and in an export.
         """
-        firsts: dict[tuple[BuildId, str], MeasuredBuild] = {}
+        firsts: dict[tuple[BuildId, Target], MeasuredBuild] = {}
         found = {}
         for build in sorted(self.measured, key=lambda each: each.date):
             if build.published:
-                first = firsts.setdefault((build.identity, build.target.device), build)
+                first = firsts.setdefault((build.identity, build.target.on_any_hardware), build)
                 if first != build:
                     found[build] = first
         return found
@@ -216,8 +249,8 @@ def _measured_builds(table: pd.DataFrame) -> list[MeasuredBuild]:
 def series_of(builds: Sequence[MeasuredBuild]) -> list[Series]:
     """Return the runs of builds along which neighbours are compared.
 
-    Each target has one, and the published ones come first, led by the fullest. Where the target is
-    a published one, a user's builds join its series only if they are newer than all of it, and
+    Each target has one. Eager mode's come first, led by the fullest published one. Where the target
+    is a published one, a user's builds join its series only if they are newer than all of it, and
     otherwise they make a second series.
     """
     found = []
@@ -235,7 +268,9 @@ def series_of(builds: Sequence[MeasuredBuild]) -> list[Series]:
     def size(series: Series) -> int:
         return sum(build.observed for build in series.builds if build.published)
 
-    return sorted(found, key=lambda series: (not series.published, -size(series)))
+    return sorted(
+        found, key=lambda each: (each.target.is_compiled, not each.published, -size(each))
+    )
 
 
 def _with_predecessors(builds: pd.DataFrame) -> Iterator[tuple[int, int | None]]:

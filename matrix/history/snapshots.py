@@ -46,7 +46,7 @@ SUITE_CODE = (
 HISTORY_CODE = (
     *SUITE_CODE,
     *("suites/workloads.py", "suites/benchmarks/outcome.py", "suites/benchmarks/support.py"),
-    *("suites/benchmarks/differences.py", "suites/benchmarks/judge.py"),
+    *("suites/benchmarks/differences.py", "suites/benchmarks/judge.py", "suites/allowances.py"),
     *("matrix/history/*.py", "matrix/store/*.py", "matrix/model.py", "matrix/operators.*"),
 )
 _MANIFEST = "manifest.json"

@@ -31,7 +31,7 @@ _STUDENTS_T = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776, 6: 2.571, 7: 2.447, 8: 2
 
 Rounds = Sequence[Sequence[float]]  # seconds for one call: by round, then by slice
 
-_KEPT = ["dtype", "pass", "device", "hardware", "machine", "revision"]
+_KEPT = ["dtype", "pass", *TARGET, "machine", "revision"]
 # The columns that a ratio has in JSON.
 PUBLIC = [
     *("case", "op", *_KEPT, "before", "after", "adjacent", "ratio", "low", "high", "significant"),

@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from matrix.folders import PUBLISHED
 from matrix.history.suite import built_in_cases
-from matrix.model import Kind, Thread, version_of
+from matrix.model import ON_ANY_HARDWARE, Kind, Thread, version_of
 from suites.benchmarks.case import Case
 
 
@@ -78,5 +78,6 @@ def linked_across(
     steps = steps[ranks[steps["before_id"]] >= ends.min(initial=len(ranks))]
     steps = steps[ranks[steps["after_id"]] <= ends.max(initial=0)]
     steps = steps.sort_values("track", ascending=False, kind="stable")  # the published ones last
-    last = linked(steps.drop_duplicates(["case_id", "device"], keep="last"))
-    return changes.merge(last[["case_id", "device", "thread"]], how="left")
+    key = ["case_id", *ON_ANY_HARDWARE]
+    last = linked(steps.drop_duplicates(key, keep="last"))
+    return changes.merge(last[[*key, "thread"]], how="left")

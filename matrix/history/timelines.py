@@ -68,7 +68,8 @@ class LastingFault:
 def series_with(record: Record, cases: Ids | None) -> list[Series]:
     """Return the series that ran any of the cases, each with only the builds that did.
 
-    The CPU comes before CUDA, the published history before a user's, and then the fullest first.
+    Eager mode comes first, the CPU before CUDA, the published history before a user's, and then the
+    fullest.
     """
     found: list[tuple[Series, int]] = []
     for series in record.series:
@@ -78,12 +79,16 @@ def series_with(record: Record, cases: Ids | None) -> list[Series]:
         builds = [build for build, count in zip(series.builds, counts, strict=True) if count]
         if builds:
             found.append((replace(series, builds=builds), sum(counts)))
-    found.sort(key=lambda each: (each[0].target.device, not each[0].published, -each[1]))
+    found.sort(key=lambda each: (*_place(each[0]), not each[0].published, -each[1]))
     distinct: list[Series] = []
     for series, _ in found:  # a user's newest builds can be in two series
         if not any(set(series.builds) <= set(other.builds) for other in distinct):
             distinct.append(series)
     return distinct
+
+
+def _place(series: Series) -> tuple[str, ...]:
+    return series.target.execution if series.target.is_compiled else "", series.target.device
 
 
 def by_best_series(record: Record, cases: Ids) -> list[tuple[Series, list[int]]]:

@@ -20,7 +20,7 @@ from asv.repo import NoSuchNameError, Repo
 from asv.runner import ForkServer
 from packaging.version import Version
 
-LAUNCH = "GRADWATCH_LAUNCH"  # JSON: the device, the interpreter, and the variables it runs with
+LAUNCH = "GRADWATCH_LAUNCH"  # JSON: the target, the interpreter, and the variables it runs with
 MACHINE_FILE = "machine.json"
 
 
@@ -109,12 +109,12 @@ class TorchEnvironment(Environment):
                 "Measure with `gradwatch run`, which installs builds and runs asv."
             )
         self._launch = json.loads(os.environ[LAUNCH])
-        self._requirements = {"device": self._launch["device"]}  # asv's graphs split by these
+        self._requirements = self._launch["place"]  # asv's graphs split by these
         super().__init__(conf, python, self._requirements, tagged_env_vars)
 
     @property
     def name(self) -> str:
-        return str(self._launch["device"])
+        return "-".join(self._launch["place"].values())  # such as cpu, or cpu-inductor
 
     def create(self) -> None:
         pass

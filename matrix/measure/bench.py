@@ -28,7 +28,13 @@ from filelock import FileLock
 from matrix.builds.interpreter import Interpreter
 from matrix.errors import Unavailable
 from matrix.folders import atomic, scratch
-from matrix.measure.machine import Machine, build_variables, copy_benchmarks, copy_package
+from matrix.measure.machine import (
+    Machine,
+    build_variables,
+    copy_benchmarks,
+    copy_package,
+    for_compiling,
+)
 from matrix.model import Row, Verdict
 from matrix.store.rows import Run, case_key, interpreted, observation_row, sample
 from suites.benchmarks import plan
@@ -37,6 +43,7 @@ from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.judge import judge
 from suites.benchmarks.outcome import FAULT, Outcome
 from suites.benchmarks.plan import Plan, Task, WrongCounter
+from suites.benchmarks.program import EAGER
 from suites.benchmarks.stopwatch import PASSES
 
 CONFIGURATION = Path(__file__).with_name("asv.conf.json")
@@ -48,7 +55,7 @@ _ASV = (sys.executable, "-m", "asv")
 
 
 class DeviceUnusable(Unavailable):
-    """This build can't use the GPU, for another reason than its age."""
+    """This build can't use the GPU or the compiler, for another reason than its age."""
 
 
 @dataclass(frozen=True)
@@ -113,13 +120,15 @@ class _Arrivals:
 
 @dataclass(frozen=True)
 class Bench:
-    """A bench is one build on one device, ready to run cases."""
+    """A bench is one build on one target, ready to run cases."""
 
     interpreter: Interpreter
     machine: Machine
     device: str
     timeout: float  # seconds for one case
     asv_folder: Path | None = None  # where asv's own results are kept
+    execution: str = EAGER
+    compile_timeout: float = plan.COMPILE_TIMEOUT  # seconds for one graph
 
     def observe(
         self,
@@ -138,7 +147,10 @@ class Bench:
             def run() -> Run:
                 return self._run(_device_details(folder).get("cudnn_version"))
 
-            plan.write(folder, Plan(self.device, self.timeout, counters, {}), tasks)
+            asked = Plan(
+                self.device, self.timeout, counters, {}, self.execution, self.compile_timeout
+            )
+            plan.write(folder, asked, tasks)
             (folder / plan.OUTCOMES).touch()
             arrivals = _Arrivals(folder / plan.OUTCOMES, tasks, run, keep)
             try:
@@ -174,14 +186,16 @@ class Bench:
         return self._run(None), rows
 
     def _asv(self, folder: Path, tick: Callable[[], None] | None) -> bool:
-        return _run_benchmarks(folder, self.interpreter, self.machine, self.device, tick)
+        return _run_benchmarks(folder, self, tick)
 
     def _keep_asv_results(self, folder: Path) -> None:
         if self.asv_folder:
             _merge_asv_results(folder / RESULTS, self.asv_folder)
 
     def _run(self, cudnn_version: object) -> Run:
-        return self.machine.describe_run(self.interpreter, self.device, cudnn_version)
+        return self.machine.describe_run(
+            self.interpreter, self.device, cudnn_version, self.execution
+        )
 
 
 def _device_details(folder: Path) -> dict[str, object]:
@@ -237,16 +251,11 @@ def _private_folder() -> Iterator[Path]:
         yield folder
 
 
-def _run_benchmarks(
-    folder: Path,
-    interpreter: Interpreter,
-    machine: Machine,
-    device: str,
-    tick: Callable[[], None] | None,
-) -> bool:
+def _run_benchmarks(folder: Path, bench: Bench, tick: Callable[[], None] | None) -> bool:
     """Run the plan that lies in `folder`, call `tick` meanwhile, and say whether all went well."""
     from matrix.measure import asv_plugin
 
+    interpreter, machine = bench.interpreter, bench.machine
     name = str(interpreter)
     build = folder / RESULTS / "builds" / f"{asv_plugin.build_hash(name)}.json"
     build.parent.mkdir(parents=True)
@@ -256,10 +265,15 @@ def _run_benchmarks(
         json.dumps({"version": 1, machine.digest: described})
     )
     copy_benchmarks(folder / "suites/benchmarks")
+    place, variables = {"device": bench.device}, _with_runner(folder, interpreter)
+    if bench.execution != EAGER:
+        place["execution"] = bench.execution
+        (folder / "compiled").mkdir()
+        variables = for_compiling(variables, bench.device, folder / "compiled")
     launch = {
-        "device": device,
+        "place": place,
         "executable": str(interpreter.executable),
-        "variables": _with_runner(folder, interpreter),
+        "variables": variables,
     }
     command = [
         *_ASV,

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
@@ -16,10 +17,15 @@ from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.errors import BadInput, Unavailable
 from matrix.history.suite import built_in_cases, built_in_operators
-from matrix.measure.machine import NO_GPU, Machine, this_machine
+from matrix.measure.bench import Bench
+from matrix.measure.machine import NO_GPU, Machine, missing_compiler, this_machine
+from matrix.model import Target
 from matrix.store.store import Store
 from suites import casefile
 from suites.benchmarks.case import Case
+from suites.benchmarks.plan import COMPILE_TIMEOUT
+from suites.benchmarks.program import EAGER, INDUCTOR, can_be_compiled
+from suites.subset import compiled_subset
 from suites.workloads import workloads
 
 
@@ -34,6 +40,8 @@ class Lab:
     needs_cuda: bool  # CUDA was asked for by name, so going without it is a failure
     packages: Sequence[Extra]
     timeout: float  # seconds for one case
+    executions: Sequence[str] = (EAGER,)
+    compile_timeout: float = COMPILE_TIMEOUT  # seconds for one graph
 
     @classmethod
     def set_up(
@@ -44,13 +52,17 @@ class Lab:
         devices: Sequence[str] | None,
         timeout: float,
         packages: Sequence[Extra] = (),
+        executions: Sequence[str] = (EAGER,),
+        compile_timeout: float = COMPILE_TIMEOUT,
     ) -> "Lab":
         """Make a lab from a command's options. Without `devices`, it takes all that there are."""
         machine, named = this_machine(), list(dict.fromkeys(map(str, devices or ())))
         present = [each for each in named or ("cpu", "cuda") if each == "cpu" or machine.gpu]
         driver = machine.driver if "cuda" in present else None
-        cached = Environments(Index(index, driver), cache_limit * environments.GB)
-        return cls(Store.at(results), cached, machine, present, "cuda" in named, packages, timeout)
+        compiles = any(each != EAGER for each in executions)
+        cached = Environments(Index(index, driver), cache_limit * environments.GB, compiles)
+        lab = cls(Store.at(results), cached, machine, present, "cuda" in named, packages, timeout)
+        return replace(lab, executions=executions, compile_timeout=compile_timeout)
 
     @property
     def own_store(self) -> Store:
@@ -70,6 +82,23 @@ class Lab:
         """Stop the command if it asked for CUDA and the machine has no GPU."""
         if self.needs_cuda and not self.machine.gpu:
             raise Unavailable(f"cuda wasn't run. {NO_GPU}")
+
+    def check_for_compiler(self) -> None:
+        """Stop the command if it asked for inductor and the machine has no C++ compiler."""
+        if INDUCTOR in self.executions and (cure := missing_compiler()):
+            raise Unavailable(f"{INDUCTOR} wasn't run. {cure}")
+
+    def bench(self, interpreter: Interpreter, target: Target, asv_folder: Path | None) -> Bench:
+        device, _, execution = target
+        return Bench(
+            interpreter,
+            self.machine,
+            device,
+            self.timeout,
+            asv_folder,
+            execution,
+            self.compile_timeout,
+        )
 
     def resolve(self, spec: str) -> list[Build]:
         """Return the builds that a user's text means. One that is known here needs no network."""
@@ -101,6 +130,7 @@ class Suite:
     observed: Sequence[Case]
     timed: Sequence[Case] = ()
     with_names: bool = False  # each build's public Python names are recorded too
+    compiles_a_subset: bool = False  # or else every case that can be compiled is
 
     @classmethod
     def read(
@@ -117,7 +147,7 @@ class Suite:
                 operators.resolve_all(ops, built_in_operators()) if ops else None
             )
             timed = [*workloads(), *(case for case in cases if case.timed)]
-            return cls(cases, timed, with_names=True).of_operators(ops)
+            return cls(cases, timed, with_names=True, compiles_a_subset=True).of_operators(ops)
         try:
             cases = casefile.read(file, extras_digest(packages))
         except casefile.BadCaseFile as error:
@@ -133,7 +163,15 @@ class Suite:
         return Suite(
             observed=[case for case in self.observed if case.op in ops],
             timed=[case for case in self.timed if case.op in ops],
+            compiles_a_subset=self.compiles_a_subset,
         )
+
+    @cached_property
+    def compiled(self) -> list[Case]:
+        """Return the cases that run under torch.compile."""
+        if self.compiles_a_subset:
+            return compiled_subset(self.observed)
+        return list(filter(can_be_compiled, self.observed))
 
     def untimed(self) -> "Suite":
         return replace(self, timed=())

@@ -7,6 +7,7 @@ import os
 import platform
 import shutil
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -15,6 +16,7 @@ import suites.benchmarks
 from matrix.builds.interpreter import Interpreter, variables
 from matrix.model import AMD, Target
 from matrix.store.rows import Run
+from suites.benchmarks.program import EAGER
 
 NO_GPU = "nvidia-smi shows no GPU on this machine."
 
@@ -37,6 +39,13 @@ _SETTINGS = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
+# A variable that starts with one of these could turn compiling off, or change what it makes.
+_COMPILER_SWITCHES = ("TORCHDYNAMO_", "TORCHINDUCTOR_", "TORCH_COMPILE_", "TORCH_LOGS", "TRITON_")
+_COMPILER_SETTINGS = {
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",  # each core has a lane of its own already
+}
 
 
 @dataclass(frozen=True)
@@ -48,10 +57,12 @@ class Machine:
     gpu: str | None
     driver: str | None
 
-    def target(self, device: str) -> Target:
-        return Target(device, str(self.gpu) if device == "cuda" else self.cpu_kind)
+    def target(self, device: str, execution: str = EAGER) -> Target:
+        return Target(device, str(self.gpu) if device == "cuda" else self.cpu_kind, execution)
 
-    def describe_run(self, torch: Interpreter, device: str, cudnn: object = None) -> Run:
+    def describe_run(
+        self, torch: Interpreter, device: str, cudnn: object = None, execution: str = EAGER
+    ) -> Run:
         """Return the columns of a run that is made here and now."""
         on_gpu = device == "cuda"
         return Run(
@@ -62,7 +73,7 @@ class Machine:
             previous=torch.previous,
             python=torch.python,
             packages=torch.extra_packages,
-            **self.target(device).columns(),
+            **self.target(device, execution).columns(),
             machine=self.digest,
             cpu=self.cpu,
             gpu=self.gpu if on_gpu else None,
@@ -127,6 +138,26 @@ def build_variables(interpreter: Interpreter, *first_on_path: Path) -> dict[str,
         "PYTHONPATH": joined,
         "ASV_PYTHONPATH": joined,  # without it, asv's script takes PYTHONPATH off the path again
     }
+
+
+def for_compiling(given: Mapping[str, str], device: str, folder: Path) -> dict[str, str]:
+    """Return a build's variables for torch.compile, which keeps its files in an empty folder."""
+    kept = {name: value for name, value in given.items() if not name.startswith(_COMPILER_SWITCHES)}
+    caches = dict.fromkeys(("TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"), str(folder))
+    # Dynamo starts CUDA wherever it sees a GPU, and no worker could be forked after that.
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+    return {**kept, **_COMPILER_SETTINGS, **caches, **hidden}
+
+
+def missing_compiler() -> str | None:
+    """Say what to do if the C++ compiler that inductor would call isn't on this machine."""
+    name = os.environ.get("CXX") or ("clang++" if platform.system() == "Darwin" else "g++")
+    if shutil.which(name):
+        return None
+    return (
+        f"It needs a C++ compiler, and {name} wasn't found. Install one, or name it in CXX. "
+        "--execution aot_eager needs none."
+    )
 
 
 def copy_benchmarks(target: Path) -> None:

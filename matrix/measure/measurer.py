@@ -3,9 +3,8 @@
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -21,20 +20,25 @@ from matrix.history.suite import expectations
 from matrix.measure import paired
 from matrix.measure.bench import Bench, DeviceUnusable, Observed, wrong_counters
 from matrix.measure.lab import Lab, Suite
+from matrix.measure.machine import missing_compiler
 from matrix.measure.names import public_names
-from matrix.model import BUILD, Result, Status, Verdict
+from matrix.measure.stored import Stored
+from matrix.model import BUILD, Result, Status, Target, Verdict
 from matrix.render.terminal import counting, say
-from matrix.store.rows import OUTCOME, interpreted, outcomes_in
+from matrix.store.rows import interpreted
 from matrix.store.store import is_build
+from suites.allowances import when_compiled
 from suites.benchmarks.case import Case
+from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.judge import combined
-from suites.benchmarks.outcome import FAULT, Outcome, second_chance
+from suites.benchmarks.outcome import FAULT, Outcome
 from suites.benchmarks.plan import Task
+from suites.benchmarks.program import AOT_EAGER, EAGER, INDUCTOR
+from suites.benchmarks.support import NOT_COMPILED
 from suites.oracle.eras import in_its_day
 
 _BATCH = 25_000  # cases in one asv run, which bounds the memory that a run takes
 _MOST_NAMED = 20  # cases that are reported one by one, when the same cause stops them all
-_NOT_WORTH_TIMING = (Status.RAISED, Status.CRASHED, Status.TIMED_OUT, Status.UNSUPPORTED)
 
 
 class Failure(NamedTuple):
@@ -49,11 +53,13 @@ class Failure(NamedTuple):
 
 @dataclass
 class Tally:
-    """What the cases did on one build and device."""
+    """What the cases did on one build and target."""
 
     statuses: Counter[str] = field(default_factory=Counter)
     wrong: int = 0
     changed: int | None = None  # those that differ from a neighbour; None if none has a neighbour
+    apart: int | None = None  # those that disagree with eager mode; None if they ran in it
+    not_compiled: int = 0  # those of which torch.compile made no graph
     slow: list[Case] = field(default_factory=list)  # those that ended only with more time
     # The cases that a user should hear of by name, each with its outcome and its verdict.
     notable: list[tuple[Case, Outcome, str | None]] = field(default_factory=list)
@@ -71,6 +77,10 @@ class Tally:
             self.changed = self.changed or 0
             if any(kind_of(case, expected, other, result) for other in others):
                 self.changed += 1
+        if task.eager:
+            self.apart = (self.apart or 0) + _disagree(case, expected, task.eager, outcome)
+        if outcome.stage == NOT_COMPILED:
+            self.not_compiled += 1
         if was_slow and outcome.status != Status.TIMED_OUT:
             self.slow.append(case)
         has_run = outcome.status == Status.RAN
@@ -81,87 +91,6 @@ class Tally:
             self.notable.append((case, outcome, result.verdict))
 
 
-@dataclass(frozen=True)
-class Stored:
-    """What the user's store already holds for one build on one of this machine's devices."""
-
-    lab: Lab
-    build: Build
-    device: str
-    again: bool = False  # then it is as if nothing were stored
-
-    def __str__(self) -> str:
-        return f"torch {self.build} on {self.device}"
-
-    @cached_property
-    def statuses(self) -> dict[str, str]:
-        """Return each status by revision. It is read once, and whoever observes more adds to it."""
-        if self.again:
-            return {}
-        rows = self.lab.own_store.read("observations", ["revision", "status", *BUILD], **self._here)
-        rows = rows[is_build(rows, specs.asked_for(self.build))]
-        found = dict(zip(rows["revision"].tolist(), rows["status"].tolist(), strict=True))
-        timed_out = [revision for revision, status in found.items() if status == Status.TIMED_OUT]
-        for revision, outcome in self._outcomes(revision=timed_out, **self._here).items():
-            if outcome.gave_up_before(second_chance(self.lab.timeout)):
-                del found[revision]  # it would get more time now
-        return found
-
-    def unobserved(self, cases: Sequence[Case]) -> list[Case]:
-        runnable = (case for case in cases if self.device == "cuda" or not case.cuda_only)
-        return [case for case in runnable if case.revision not in self.statuses]
-
-    def untimed(self, cases: Sequence[Case]) -> list[Case]:
-        """Return the cases that this machine hasn't timed, unless they are known not to run."""
-        running = [c for c in cases if self.statuses.get(c.revision) not in _NOT_WORTH_TIMING]
-        if self.again or not running:
-            return running
-        wanted = {"machine": [self.lab.machine.digest], **self._here}
-        rows = self.lab.own_store.read("timings", ["revision", *BUILD], **wanted)
-        done = set(rows.loc[is_build(rows, specs.asked_for(self.build)), "revision"])
-        return [case for case in running if case.revision not in done]
-
-    def outcomes(self, revisions: Collection[str]) -> dict[str, Outcome]:
-        held = [revision for revision in revisions if revision in self.statuses]
-        return self._outcomes(revision=held, **self._here)
-
-    def neighbours(self, revisions: Collection[str]) -> dict[str, list[Outcome]]:
-        """Return, for each case, what the nearest measured version on either side did."""
-        store, target = self.lab.own_store, self._target
-        held = store.distinct("observations", "version", revision=revisions, **target)
-        versions = sorted(held, key=Version)
-        own = specs.version(self.build)
-        earlier = [version for version in versions if Version(version) < own]
-        later = [version for version in versions if Version(version) > own]
-        neighbours: dict[str, list[Outcome]] = {}
-        for side in (earlier[::-1], later):
-            wanted = {"version": side, "revision": revisions, **target}
-            lacking = store.distinct("observations", "revision", **wanted)
-            for version in side:
-                did = self._outcomes(version=[version], revision=lacking, **target)
-                for revision, outcome in did.items():
-                    neighbours.setdefault(revision, []).append(outcome)
-                    lacking.remove(revision)
-        return neighbours
-
-    def _outcomes(self, **wanted: Collection[str]) -> dict[str, Outcome]:
-        rows = self.lab.own_store.current("observations", OUTCOME, **wanted)
-        return dict(zip(rows["revision"].to_pylist(), outcomes_in(rows), strict=True))
-
-    @property
-    def _target(self) -> dict[str, list[str]]:
-        columns = self.lab.machine.target(self.device).columns()
-        return {name: [value] for name, value in columns.items()}
-
-    @property
-    def _here(self) -> dict[str, list[str]]:
-        """Return a filter for the build's rows. For a release, only our own install counts."""
-        wanted = {**self._target, "version": [str(specs.version(self.build))]}
-        if isinstance(self.build, Interpreter):
-            return wanted | {"build": [self.build.build], "commit": [self.build.commit]}
-        return wanted | {"source": ["index"]}
-
-
 @dataclass
 class Measurer:
     """Measures a suite on builds, and keeps a list of what couldn't be done."""
@@ -170,12 +99,12 @@ class Measurer:
     suite: Suite
     again: bool = False  # measure what is stored too
     failures: list[Failure] = field(default_factory=list)
-    tallies: dict[str, Tally] = field(default_factory=dict)  # by build and device, in words
+    tallies: dict[str, Tally] = field(default_factory=dict)  # by build and target, in words
 
     def run(self, builds: Sequence[Build], baseline: Build | None = None) -> None:
         """Measure each build, and time it in pairs with the baseline and any suspect neighbour."""
-        lab, timed = self.lab, self.suite.timed
-        lab.store.add_cases([*self.suite.observed, *timed])
+        lab, timed = self.lab, self.timed
+        lab.store.add_cases([*self._observed_eagerly, *timed])
         for build in builds:
             try:
                 self._measure(build)
@@ -186,19 +115,76 @@ class Measurer:
             except Unavailable as error:
                 self.fail(f"torch {build} wasn't measured", error)
 
+    def go_without_a_missing_compiler(self) -> None:
+        """Leave inductor out if it can't run here, as a failure. Stop if nothing else was asked."""
+        try:
+            self.lab.check_for_compiler()
+        except Unavailable:
+            others = [each for each in self.lab.executions if each != INDUCTOR]
+            if not others:
+                raise
+            self.lab = replace(self.lab, executions=others)
+            self.fail(f"{INDUCTOR} wasn't run", missing_compiler())
+
     def lacks(self, build: Build) -> bool:
         """Say whether there is anything to measure on a build."""
-        return any(map(self._is_incomplete, self._stored(build))) or self._lacks_names(build)
+        held = self._stored(build)
+        is_incomplete = any(self._is_incomplete(stored, held) for stored in held.values())
+        return is_incomplete or self._lacks_names(build)
 
     def fail(self, summary: str, cause: object) -> None:
         self.failures.append(Failure(summary, str(cause)))
         say(f"{summary}. {cause}")
 
-    def _stored(self, build: Build) -> list[Stored]:
-        return [Stored(self.lab, build, device, self.again) for device in self.lab.devices]
+    @property
+    def _observed_eagerly(self) -> Sequence[Case]:
+        """Return the cases for eager mode, against which every compiled result is set."""
+        return self.suite.observed if EAGER in self.lab.executions else self.suite.compiled
 
-    def _is_incomplete(self, stored: Stored) -> bool:
-        return bool(stored.unobserved(self.suite.observed) or stored.untimed(self.suite.timed))
+    @property
+    def timed(self) -> Sequence[Case]:
+        """Return the cases to time. Only eager mode is timed."""
+        return self.suite.timed if EAGER in self.lab.executions else ()
+
+    def _stored(self, build: Build) -> dict[Target, Stored]:
+        """Return what is stored on each target, in the order in which they are measured."""
+        lab, executions = self.lab, [EAGER, *self.lab.executions]
+        if INDUCTOR in executions:
+            executions.append(AOT_EAGER)
+        targets = [
+            lab.machine.target(d, execution) for d in lab.devices for execution in executions
+        ]
+        return {target: Stored(lab, build, target, self.again) for target in targets}
+
+    def _wanted(self, target: Target, held: Mapping[Target, Stored]) -> Sequence[Case]:
+        """Return the cases that a target is to run.
+
+        Where inductor disagrees with eager mode, aot_eager runs too, which tells the stage.
+        """
+        if not target.is_compiled:
+            return self._observed_eagerly
+        if target.execution in self.lab.executions:
+            return self.suite.compiled
+        cases = {case.revision: case for case in self.suite.compiled}
+        eager, inductor = (
+            held[target._replace(execution=each)].outcomes(cases) for each in (EAGER, INDUCTOR)
+        )
+        ran = [
+            case for revision, case in cases.items() if revision in eager and revision in inductor
+        ]
+        expected = expectations(ran)
+        return [
+            case
+            for case in ran
+            if _disagree(
+                case, expected[case.revision], eager[case.revision], inductor[case.revision]
+            )
+        ]
+
+    def _is_incomplete(self, stored: Stored, held: Mapping[Target, Stored]) -> bool:
+        if stored.unobserved(self._wanted(stored.target, held)):
+            return True
+        return not stored.target.is_compiled and bool(stored.untimed(self.timed))
 
     def _lacks_names(self, build: Build) -> bool:
         if not self.suite.with_names:
@@ -208,40 +194,54 @@ class Measurer:
 
     def _measure(self, build: Build) -> None:
         lab, held = self.lab, self._stored(build)
-        lacking = [stored for stored in held if self._is_incomplete(stored)]
+        is_incomplete = any(self._is_incomplete(stored, held) for stored in held.values())
         lacks_names = self._lacks_names(build)
-        if not (lacking or lacks_names):
+        if not (is_incomplete or lacks_names):
             say(f"torch {build}: already stored")
-        for stored in held:
-            self._count_stored(stored)
-        if not (lacking or lacks_names):
+        for stored in held.values():
+            if stored.target.execution in lab.executions:
+                self._count_stored(stored, held)
+        if not (is_incomplete or lacks_names):
             return
         with lab.open(build) as interpreter:
-            for stored in lacking:
-                asv_folder = lab.store.folder / "asv"
-                bench = Bench(interpreter, lab.machine, stored.device, lab.timeout, asv_folder)
-                try:
-                    for batch in _batches(self.suite.observed):
-                        self._observe(bench, stored, batch)
-                    self._time(bench, stored)
-                except DeviceUnusable as error:
-                    if lab.needs_cuda:
-                        self.fail(f"torch {build} wasn't run on cuda", error)
-                    else:
-                        say(f"torch {build}: cuda not run. {error}")
+            for device in lab.devices if is_incomplete else ():
+                self._measure_device(interpreter, device, held)
             if lacks_names:
                 with busy():
                     run = lab.machine.describe_run(interpreter, "cpu", None)
                     lab.store.add("names", run, public_names(interpreter))
 
-    def _observe(self, bench: Bench, stored: Stored, batch: Sequence[Case]) -> None:
+    def _measure_device(
+        self, interpreter: Interpreter, device: str, held: Mapping[Target, Stored]
+    ) -> None:
+        for target, stored in held.items():
+            if target.device != device:
+                continue
+            bench = self.lab.bench(interpreter, target, self.lab.store.folder / "asv")
+            try:
+                for batch in _batches(self._wanted(target, held)):
+                    self._observe(bench, stored, batch, held)
+                if not target.is_compiled:
+                    self._time(bench, stored)
+            except DeviceUnusable as error:
+                if target.is_compiled or self.lab.needs_cuda:
+                    self.fail(f"torch {stored.build} wasn't run on {target.on_any_hardware}", error)
+                else:
+                    say(f"torch {stored.build}: cuda not run. {error}")
+                if not target.is_compiled:
+                    return
+
+    def _observe(
+        self, bench: Bench, stored: Stored, batch: Sequence[Case], held: Mapping[Target, Stored]
+    ) -> None:
         cases = stored.unobserved(batch)
         if not cases:
             return
         today, version = expectations(batch), Version(bench.interpreter.version)
         expected = {c.revision: in_its_day(c, today[c.revision], version) for c in batch}
-        neighbours = stored.neighbours({case.revision for case in cases})
-        tasks = [Task(c, expected[c.revision], neighbours.get(c.revision, [])) for c in cases]
+        if stored.target.is_compiled:
+            expected = {c.revision: when_compiled(c, expected[c.revision]) for c in batch}
+        tasks = _tasks(cases, expected, stored, held)
         counters = wrong_counters(batch, stored.outcomes(list(expected)), expected)
         count = wording.count(len(cases), "case")
 
@@ -250,7 +250,9 @@ class Measurer:
 
         with counting(f"{stored}: running {count}", len(cases)) as advance, busy():
             found = bench.observe(tasks, counters, keep, advance)
-        tally = self.tallies.setdefault(str(stored), Tally())
+        tally = Tally()  # what ran only to be compared with isn't reported
+        if stored.target.execution in self.lab.executions:
+            tally = self.tallies.setdefault(str(stored), tally)
         not_run: dict[str | None, list[Case]] = {}  # by cause
         for task in tasks:
             case, outcome = task.case, found.outcomes[task.case.revision]
@@ -270,21 +272,20 @@ class Measurer:
         for name in names:
             self.fail(f"{stored}: {name} couldn't be run", cause)
 
-    def _count_stored(self, stored: Stored) -> None:
+    def _count_stored(self, stored: Stored, held: Mapping[Target, Stored]) -> None:
         """Count the user's cases that needn't run again, so that their errors are still shown."""
         own = {case.revision: case for case in self.suite.observed if case.own}
         if not own:
             return
         outcomes = stored.outcomes(own)
-        expected, neighbours = expectations(own.values()), stored.neighbours(outcomes)
-        for revision, outcome in outcomes.items():
-            task = Task(own[revision], expected[revision], neighbours.get(revision, []))
+        cases = [own[revision] for revision in outcomes]
+        for task in _tasks(cases, expectations(cases), stored, held):
             tally = self.tallies.setdefault(str(stored), Tally())
-            tally.add(task, interpreted(task.case, outcome), was_slow=False)
+            tally.add(task, interpreted(task.case, outcomes[task.case.revision]), was_slow=False)
 
     def _time(self, bench: Bench, stored: Stored) -> None:
         faulty = {case.revision for case in stored.unobserved(self.suite.observed)}
-        cases = [case for case in stored.untimed(self.suite.timed) if case.revision not in faulty]
+        cases = [case for case in stored.untimed(self.timed) if case.revision not in faulty]
         if cases:
             count = wording.count(len(cases), "case")
             say(f"{stored}: timing {count}")
@@ -292,8 +293,30 @@ class Measurer:
                 self.lab.store.add("timings", *bench.time(cases))
 
 
+def _tasks(
+    cases: Sequence[Case],
+    expected: Mapping[str, Expectation | None],
+    stored: Stored,
+    held: Mapping[Target, Stored],
+) -> list[Task]:
+    """Give each case what it did on the nearest builds and, if it is compiled, in eager mode."""
+    revisions = {case.revision for case in cases}
+    neighbours, eager = stored.neighbours(revisions), {}
+    if stored.target.is_compiled:
+        eager = held[stored.target._replace(execution=EAGER)].outcomes(revisions)
+    return [
+        Task(c, expected[c.revision], neighbours.get(c.revision, []), eager.get(c.revision))
+        for c in cases
+    ]
+
+
+def _disagree(case: Case, expected: Expectation | None, eager: Outcome, compiled: Outcome) -> bool:
+    first, second = (Result.of(interpreted(case, each), expected) for each in (eager, compiled))
+    return first.tells and second.tells and kind_of(case, expected, first, second) is not None
+
+
 def observe_again(
-    lab: Lab, build: Build, device: str, claims: Sequence[tuple[Case, Outcome]]
+    lab: Lab, build: Build, target: Target, claims: Sequence[tuple[Case, Outcome]]
 ) -> set[str]:
     """Run cases once more, and return the revisions that did what is claimed of them.
 
@@ -304,8 +327,8 @@ def observe_again(
     tasks = [Task(case, expected[case.revision], [claim]) for case, claim in claims]
     lab.store.add_cases(cases)
     with lab.open(build) as interpreter, busy():
-        say(f"torch {build} on {device}: running again")
-        bench = Bench(interpreter, lab.machine, device, lab.timeout)
+        say(f"torch {build} on {target.on_any_hardware}: running again")
+        bench = lab.bench(interpreter, target, None)
         found = bench.observe(tasks, wrong_counters(cases, {}, expected))
     outcomes, held = dict(found.outcomes), set()
     for case, claim in claims:

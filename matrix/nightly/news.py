@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from packaging.version import Version
 
-from matrix.history.changes import DEVICES_DIFFER, STEP, urgency
+from matrix.history.changes import STEP, urgency
+from matrix.history.disagreements import kind_on
 from matrix.history.history import History
 from matrix.model import KINDS, TARGET, MeasuredBuild, Target, version_of
 from matrix.nightly.nights import FLOOD, SPEEDS, Announcement, Night
@@ -42,7 +43,7 @@ def new_changes(history: History, nights: Sequence[Night], published: Version) -
             else:
                 opened.setdefault(key, before)
         is_recovery.append(undoes)
-        spans = told.get((step["device"], step["revision"]), ())
+        spans = told.get((Target.of(step).on_any_hardware, step["revision"]), ())
         is_told = any(start < after.version and before.version < end for start, end in spans)
         is_between_wheels = before.version == after.version and before.published
         is_new.append(not is_told and not is_between_wheels)
@@ -83,23 +84,30 @@ def new_speeds(history: History, nights: Sequence[Night], published: Version) ->
 
 
 def new_disagreements(history: History, nights: Sequence[Night]) -> list[Announcement]:
-    """Announce where the CPU and CUDA begin or cease to differ, in each GPU's newest build."""
-    newest = {cuda.target: (cpu, cuda) for cpu, cuda in history.device_pairs()}
+    """Announce where two targets begin or cease to differ, in the newest build of each.
+
+    What the newest published build has too is known, and so is no news.
+    """
+    newest = {pair.second.target: pair for pair in history.pairs if not pair.second.published}
+    published = {p.second.target.on_any_hardware: p for p in history.pairs if p.second.published}
     found = []
-    for target, (cpu, cuda) in newest.items():
-        opened: set[str] = set()
+    for target, pair in newest.items():
+        kind, opened = kind_on(target), set[str]()
         for each in (finding for night in nights for finding in night.findings):
-            if (each.kind, each.target) == (DEVICES_DIFFER, target):
+            if (each.kind, each.target) == (kind, target):
                 opened = opened - {*each.revisions} if each.recovery else opened | {*each.revisions}
-        agreement = history.agreement(cpu, cuda)
+        known = set(opened)
+        if target.on_any_hardware in published:
+            known.update(history.agreement(published[target.on_any_hardware]).apart["revision"])
+        agreement = history.agreement(pair)
         apart, cases = agreement.apart, history.cases.rename(columns={"name": "case"})
         closed = (opened & agreement.compared) - set(apart["revision"])
         agreeing = cases[cases["revision"].isin(closed)]
         rows = [
-            apart[~apart["revision"].isin(opened)].assign(recovery=False),
+            apart[~apart["revision"].isin(known)].assign(recovery=False),
             agreeing.assign(recovery=True, sentence=agreeing["case"] + ": they agree again"),
         ]
-        shared = {"kind": DEVICES_DIFFER, "before": cuda.label, "after": cuda.label}
+        shared = {"kind": kind, "before": pair.second.label, "after": pair.second.label}
         found += announcements(
             pd.concat(rows).assign(**shared, **target.columns(), confirmed=False)
         )
@@ -129,16 +137,16 @@ def _of_newest_version(builds: list[MeasuredBuild]) -> list[MeasuredBuild]:
     return [build for build in same if build.published] + own[-1:]
 
 
-def _announced(nights: Sequence[Night]) -> dict[tuple[str, str], list[tuple[Version, Version]]]:
-    """Return the ranges of versions that were announced, by device and revision.
+def _announced(nights: Sequence[Night]) -> dict[tuple[Target, str], list[tuple[Version, Version]]]:
+    """Return the ranges of versions that were announced, by device, execution and revision.
 
     The hardware is left out, since each night may get another kind of machine.
     """
-    told: dict[tuple[str, str], list[tuple[Version, Version]]] = {}
+    told: dict[tuple[Target, str], list[tuple[Version, Version]]] = {}
     for each in (finding for night in nights for finding in night.findings):
         span = version_of(each.before), version_of(each.after)
         for revision in each.revisions if each.kind in KINDS else ():
-            told.setdefault((each.device, revision), []).append(span)
+            told.setdefault((each.target.on_any_hardware, revision), []).append(span)
     return told
 
 

@@ -8,8 +8,9 @@ from packaging.version import Version
 
 from matrix.builds.index import date_of
 from matrix.history import wording
-from matrix.history.changes import DEVICES_DIFFER
+from matrix.history.disagreements import DEVICES_DIFFER, EXECUTIONS_DIFFER
 from matrix.model import Row, Target
+from matrix.render.disagreements import direction
 from matrix.render.text import code, fenced, table
 from matrix.store.store import Store
 
@@ -34,6 +35,7 @@ class Announcement:
     kind: str
     device: str
     hardware: str
+    execution: str
     before: str
     after: str
     case: str  # the leading one
@@ -141,9 +143,11 @@ def news_as_markdown(found: Sequence[Announcement]) -> str:
 
 
 def builds_of(finding: Announcement) -> str:
-    """Say between which builds, or which devices, a finding lies."""
+    """Say between which builds, or which targets, a finding lies."""
     if finding.kind == DEVICES_DIFFER:
         return f"{finding.after}, from the CPU to {finding.hardware}"
+    if finding.kind == EXECUTIONS_DIFFER:
+        return f"{finding.after}, {direction(finding.target)}"
     return f"{finding.before} → {finding.after}, on {finding.target}"
 
 

@@ -75,16 +75,16 @@ def _predecessor(index: Index, build: Version) -> Version | None:
 
 def work(measurer: Measurer, budget: float) -> Night:
     """Do and store one night. `budget` is the seconds that catching up may take."""
-    store = measurer.lab.store
+    store, executions = measurer.lab.store, measurer.lab.executions
     plan = due(measurer.lab.index, measurer.lacks)
     for failure in plan.failures:
         say(failure)
     measured, left = _measure(measurer, plan, budget)
     earlier, published = nights.read(store), _newest_published()
 
-    history = History(store)
+    history = History(store, executions)
     held = _confirm(measurer, history, news.new_changes(history, earlier, published))
-    history = History(store)  # a change that didn't hold is now unstable, and is gone
+    history = History(store, executions)  # a change that didn't hold is now unstable, and is gone
     changes = news.new_changes(history, earlier, published)
     builds = {build.id: (build.target, build.version) for build in history.builds}
     sides = changes[["revision", "before_id", "after_id"]].itertuples(index=False)
@@ -119,7 +119,7 @@ def _measure(measurer: Measurer, plan: Due, budget: float) -> tuple[list[Version
         if position >= plan.urgent and spent + spent / max(position, 1) > budget:
             return measured, plan.builds[position:]
         failures = len(measurer.failures)
-        baseline = _predecessor(measurer.lab.index, build) if measurer.suite.timed else None
+        baseline = _predecessor(measurer.lab.index, build) if measurer.timed else None
         measurer.run([build], baseline)
         if len(measurer.failures) == failures:
             measured.append(build)
@@ -138,7 +138,7 @@ def _confirm(
 ) -> set[tuple[Target, Version, str]]:
     """Run both sides of the changes again, and return the target, version and case of what held."""
     lab, held = measurer.lab, set()
-    targets = [lab.machine.target(device) for device in lab.devices]
+    targets = [lab.machine.target(d, each) for d in lab.devices for each in lab.executions]
     suite = {case.revision: case for case in measurer.suite.observed}
     for build in history.builds:
         is_side = (changes["before_id"] == build.id) | (changes["after_id"] == build.id)
@@ -152,7 +152,7 @@ def _confirm(
         claims = [(suite[revision], result.outcome) for revision, result in results if result]
         try:
             if claims:
-                same = observe_again(lab, build.version, build.target.device, claims)
+                same = observe_again(lab, build.version, build.target, claims)
                 held |= {(build.target, build.version, revision) for revision in same}
         except Unavailable as error:
             say(f"torch {build.label} couldn't be run again. {error}")

@@ -33,6 +33,7 @@ from matrix.store.rows import case_from
 from matrix.store.store import Store
 from suites import casefile
 from suites.benchmarks.case import LAYOUTS, UPSTREAM, WAYS, Case
+from suites.benchmarks.program import EXECUTIONS
 from suites.benchmarks.stopwatch import PASSES
 from suites.dtypes import FORMATS
 from suites.revision import revised
@@ -45,10 +46,11 @@ _MAY_BE_EMPTY = {
     *("upstream", "stated", "stage", "error", "shape", "output", "grad", "cudnn", "seconds"),
     *("previous", "base_previous", "gpu", "driver", "cudnn_version", "newest"),
     *("input_types", "attempts", "layout", "probed", "impact", "condition"),
-    *("probe", "first_nan", "first_inf", "names"),
+    *("probe", "first_nan", "first_inf", "names", "compiled"),
 }
 _CHOICES = {
     "device": ("cpu", "cuda"),
+    "execution": EXECUTIONS,
     "source": ("index", "interpreter"),
     "status": tuple(Status),
     "dtype": tuple(FORMATS),

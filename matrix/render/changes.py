@@ -9,13 +9,13 @@ from matrix.history import changes as behaviour
 from matrix.history import speed, wording
 from matrix.history.changes import STEP, findings
 from matrix.history.diff import Diff
-from matrix.model import Change, Kind, Row, Target, Thread
+from matrix.model import ON_ANY_HARDWARE, Change, Kind, Row, Target, Thread
 from matrix.render.data import records, write_csv
 from matrix.render.text import aligned, code, fenced, table
 
 UNCHECKED_OWN = "These cases of yours couldn't be checked:"
 
-_INDENT = " " * 10
+INDENT = " " * 10
 _FEW = 3
 _UNCHECKED = 20  # cases that are named
 _PLACES = 10  # listed for one operator
@@ -97,10 +97,10 @@ def changes_text(
         lines = [f"Speed. {wording.step(shown[0])}.{wording.pythons(shown[0])}"]
         for row in shown[:_FEW] if is_long else shown:
             details = row["case"], wording.whose(row["own"]), row.get("cases", "")
-            lines.append(_line(row["kind"], row["sentence"], *details))
+            lines.append(entry(row["kind"], row["sentence"], *details))
             lines += _place_lines(unlisted.pop(row["op"], ()))
         if is_long and len(shown) > _FEW:
-            lines.append(f"{_INDENT}and {len(shown) - _FEW} smaller ones, which --each lists")
+            lines.append(f"{INDENT}and {len(shown) - _FEW} smaller ones, which --each lists")
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
@@ -115,45 +115,31 @@ def _behaviour_lines(
             folded.append(change.op)
             continue
         whose = wording.whose(change.own, change.superseded)
-        lines.append(_line(change.kind, change.sentence, change.case, whose, change.tally))
+        lines.append(entry(change.kind, change.sentence, change.case, whose, change.tally))
         if change.error:
-            lines.append(f"{_INDENT}{change.error}")
+            lines.append(f"{INDENT}{change.error}")
         if change.also_on:
-            lines.append(f"{_INDENT}also seen on {change.also_on}")
+            lines.append(f"{INDENT}also seen on {change.also_on}")
         if change.thread and (change.op, change.thread.url) not in told:
             told.add((change.op, change.thread.url))
-            lines.append(f"{_INDENT}{intent(change.thread)}: {change.thread.url}")
-            lines.append(f"{_INDENT}{change.thread.note}")
+            lines.append(f"{INDENT}{intent(change.thread)}: {change.thread.url}")
+            lines.append(f"{INDENT}{change.thread.note}")
         lines += _place_lines(unlisted.pop(change.op, ()))
     if folded:
         lines.append(f"  {Kind.ADDED:<8}cases that now run, of {', '.join(sorted(set(folded)))}")
     return lines
 
 
-def _line(kind: str, sentence: str, *details: str) -> str:
+def entry(kind: str, sentence: str, *details: str) -> str:
+    """Return one line of a listing."""
     return f"  {kind:<8}{sentence}  [{'; '.join(filter(None, details))}]"
 
 
 def _place_lines(places: Sequence[str]) -> list[str]:
-    lines = [f"{_INDENT}used at {place}" for place in places[:_PLACES]]
+    lines = [f"{INDENT}used at {place}" for place in places[:_PLACES]]
     if len(places) > _PLACES:
-        lines.append(f"{_INDENT}and in {len(places) - _PLACES} more places, which --json lists")
+        lines.append(f"{INDENT}and in {len(places) - _PLACES} more places, which --json lists")
     return lines
-
-
-def disagreements_text(apart: pd.DataFrame, each: bool) -> str:
-    """Lay out the disagreements of the CPU and CUDA for a terminal."""
-    blocks = []
-    for (version, gpu), rows in apart.groupby(["version", "hardware"], sort=False):
-        lines = [f"In {version}, from the CPU to CUDA ({gpu})"]
-        counts = rows["op"].value_counts()
-        for row in records(rows if each else rows.drop_duplicates("op")):
-            count = "" if each else f"{counts[row['op']]} differ"
-            lines.append(
-                _line("differs", row["sentence"], row["case"], wording.whose(row["own"]), count)
-            )
-        blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
 
 
 def ratio_table(ratios: pd.DataFrame) -> str:
@@ -205,9 +191,10 @@ def _markdown_cells(finding: Change) -> list[str]:
 def tally(found: Diff) -> str:
     """Say how many cases differ, and account for those that couldn't be compared."""
     coverage, differing = found.coverage, found.differing
-    count = len(differing.drop_duplicates(["revision", "device"]))
+    count = len(differing.drop_duplicates(["revision", *ON_ANY_HARDWARE]))
     compared = wording.count(found.compared, "compared case")
-    in_findings = wording.count(len(differing.drop_duplicates(["op", "own", "device"])), "finding")
+    leads = differing.drop_duplicates(["op", "own", *ON_ANY_HARDWARE])
+    in_findings = wording.count(len(leads), "finding")
     parts = [f"{count:,} of {compared} {'differs' if count == 1 else 'differ'}, in {in_findings}."]
     if not found.compared:
         parts = ["No case could be compared."]

@@ -1,7 +1,8 @@
 """The formats of a store's parquet files. A file of any format is read as if it had the newest.
 
 docs/store.md describes the columns, which are part of the public interface. A released format is
-never edited. A new column goes into a new format, and is null in the rows of the older ones.
+never edited. A new column goes into a new format, and is null in the rows of the older ones,
+except that their `execution` is eager.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ import pyarrow.parquet as pq
 from matrix.errors import BadInput
 from matrix.folders import atomic
 from matrix.model import AMD
+from suites.benchmarks.program import EAGER
 
 VERSION_KEY = b"gradwatch.schema"
 # What reading a file raises if it is cut short, spoilt within, or someone else's.
@@ -106,13 +108,20 @@ _FORMAT_3 = _FORMAT_2 | {
     "names": {"module": _TEXT, "names": _NAMES, "open_ended": pa.bool_(), **_RUN},
 }
 
+_EXECUTION = {"execution": _TEXT}
+_FORMAT_4 = _FORMAT_3 | {
+    **{table: _FORMAT_3[table] | _EXECUTION for table in ("timings", "comparisons", "names")},
+    "observations": _FORMAT_3["observations"] | _EXECUTION | {"compiled": pa.bool_()},
+    "nights": _FORMAT_3["nights"] | {"findings": pa.list_(pa.struct(_ANNOUNCEMENT | _EXECUTION))},
+}
+
 # By version and table, the schema of a file.
 FORMATS = {
     version: {
         table: pa.schema(columns, metadata={VERSION_KEY: str(version)})
         for table, columns in tables.items()
     }
-    for version, tables in {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3}.items()
+    for version, tables in {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3, 4: _FORMAT_4}.items()
 }
 VERSION = max(FORMATS)
 TABLES = FORMATS[VERSION]
@@ -188,8 +197,14 @@ def upgraded(batch: Any, table: str, version: int, columns: Sequence[str]) -> An
     fields = [TABLES[table].field(name) for name in columns]
     arrays = []
     for field in fields:
-        if field.name in batch.schema.names:
+        if field.name == "findings" and version < 4:
+            nights = batch["findings"].to_pylist()
+            findings = [[each | {"execution": EAGER} for each in night] for night in nights]
+            arrays.append(pa.array(findings, field.type))
+        elif field.name in batch.schema.names:
             arrays.append(batch[field.name].cast(field.type))
+        elif field.name == "execution":
+            arrays.append(pa.repeat(EAGER, batch.num_rows))
         else:
             arrays.append(pa.nulls(batch.num_rows, field.type))
     return pa.record_batch(arrays, schema=pa.schema(fields))

@@ -14,7 +14,7 @@ from suites.benchmarks.support import status_of_error
 
 OUTCOME = (
     *("status", "stage", "error", "shape", "output", "wrt", "grad", "nodes", "attempts"),
-    *("probe", "first_nan", "first_inf"),
+    *("probe", "first_nan", "first_inf", "compiled"),
 )
 
 
@@ -31,6 +31,7 @@ class Run:
     packages: str  # what `--with` installed
     device: str
     hardware: str
+    execution: str
     machine: str  # a digest, by which times from different machines are kept apart
     cpu: str
     gpu: str | None
@@ -89,7 +90,7 @@ def interpreted(case: Case, outcome: Outcome) -> Outcome:
 
 def outcomes_in(observations: Any) -> list[Outcome]:
     """Return the outcome in each row of an Arrow table or batch of observations."""
-    columns = (observations[name].to_pylist() for name in OUTCOME)
+    rows = zip(*(observations[name].to_pylist() for name in OUTCOME))
     return [
         Outcome(*fields)._replace(
             grad=grad and dict(zip(wrt, grad)),
@@ -98,6 +99,7 @@ def outcomes_in(observations: Any) -> list[Outcome]:
             probe=probe and Probe(**probe),
             first_nan=first_nan,
             first_inf=first_inf,
+            compiled=compiled,
         )
-        for *fields, wrt, grad, nodes, attempts, probe, first_nan, first_inf in zip(*columns)
+        for *fields, wrt, grad, nodes, attempts, probe, first_nan, first_inf, compiled in rows
     ]

@@ -18,6 +18,10 @@ _SHARED_MEMORY = (
     "The rows of an expanded input are the same memory. This gradient is right in its sum over "
     "them, and no rule says how that is shared out."
 )
+_UNLIKE_EAGER = (
+    "The compiled output isn't what eager mode gives in float64. Away from an ordinary point, the "
+    "dtype's range or rounding may be the cause, so it isn't blamed."
+)
 _DELIBERATE = "torch refuses this on purpose, and its error says why."
 
 
@@ -68,7 +72,7 @@ def _judge_by_differences(expected: Expectation, outcome: Outcome) -> Judgement:
 def _pardon(expected: Expectation, outcome: Outcome) -> str:
     """Say why a result that departs from its probe may be no fault of torch's, if it may."""
     if expected.overflow and _output_is_off(expected, outcome):
-        return expected.overflow
+        return _UNLIKE_EAGER if outcome.compiled else expected.overflow
     if not (outcome.probe and outcome.grad):
         return ""
     if expected.no_graph and not any(outcome.flat_grad):

@@ -8,19 +8,22 @@ import math
 import re
 import traceback
 from types import CodeType
-from typing import Any
+from typing import Any, Sequence
 from unittest import mock
 
 from .case import Case
 from .outcome import FAULT, Outcome
 from .probing import probe
-from .program import IMPORTS, JOINING, program
+from .program import IMPORTS, JOINING, Program, program
 from .support import IMPORTING, status_of_error
+
+CASE_MODULE = "__case__"  # the `__name__` that a case's code has
 
 _ERROR_LENGTH = 300
 
 # The machine's limits, which are no behaviour of torch's.
 _EXHAUSTED = re.compile(r"(?i)out of memory|can't allocate memory|not enough memory|bad_alloc")
+_COMPILER_EXHAUSTED = re.compile(r"No space left on device|Killed signal|virtual memory exhausted")
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE)
 
 # Paths say who ran the case and where, and are no part of the behaviour.
@@ -42,32 +45,58 @@ def observe(case: Case, device: str, with_probe: bool = True) -> Outcome:
 
 
 def _run(case: Case, device: str) -> Outcome:
-    scope: dict[str, Any] = {"__name__": "__case__"}
-    exec(_compiled(IMPORTS), scope)
+    return run_stages(case, device, program(case, device), new_scope())
+
+
+def new_scope() -> dict[str, Any]:
+    """Return the names with which a case's code starts."""
+    scope: dict[str, Any] = {"__name__": CASE_MODULE}
+    execute(IMPORTS, scope)
+    return scope
+
+
+def execute(source: str, scope: dict[str, Any]) -> None:
+    exec(_bytecode(source), scope)
+
+
+def run_stages(case: Case, device: str, stages: Program, scope: dict[str, Any]) -> Outcome:
+    """Run a case's stages in a scope, and return their values or the error that stopped them."""
     torch = scope["torch"]
     seen = Outcome("ran")
     stage = "setup"
     try:
-        for stage, source in program(case, device)._asdict().items():
-            exec(_compiled(source), scope)
+        for stage, source in stages._asdict().items():
+            execute(source, scope)
             if stage == "setup" and device == "cuda":
                 seen = seen._replace(cudnn=bool(torch.backends.cudnn.enabled))
             if stage == "forward":
                 if isinstance(scope["result"], (tuple, list, dict)):
-                    exec(_compiled(f"{JOINING}\nresult = _joined(result)"), scope)
-                seen = _with_result(seen, torch, scope["result"])
-        grad = {
-            name: _flat(torch, torch.zeros_like(scope[name]) if found is None else found)
-            for name, found in zip(case.wrt, scope["grads"])
-        }
-        return seen._replace(grad=dict(grad))
+                    execute(f"{JOINING}\nresult = _joined(result)", scope)
+                seen = with_result(seen, torch, scope["result"])
+        return seen._replace(grad=flat_grads(case, scope))
     except BaseException as error:  # a case may call sys.exit
-        message = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        message = _PATH.sub("", message)[:_ERROR_LENGTH]
+        message = _message(error)
         if case.own and _came_from_an_import(error):
             stage = IMPORTING
         status = _status(case, stage, error, message)
         return seen._replace(status=status, stage=stage, error=message)
+
+
+def flat_grads(case: Case, scope: dict[str, Any]) -> dict[str, Sequence[float]]:
+    """Return the gradients that a case's stages left in a scope. An unused input's is 0."""
+    torch = scope["torch"]
+    return {
+        name: _flat(torch, torch.zeros_like(scope[name]) if found is None else found)
+        for name, found in zip(case.wrt, scope["grads"])
+    }
+
+
+def _message(error: BaseException) -> str:
+    """Return an error's first line. A compiler's backend only announces the cause there."""
+    first, *others = f"{type(error).__name__}: {error}".strip().splitlines()
+    if others and type(error).__name__ == "BackendCompilerFailed" and first.endswith(":"):
+        first = f"{first} {others[0]}"
+    return _PATH.sub("", first)[:_ERROR_LENGTH]
 
 
 def _with_culprits(seen: Outcome, case: Case, device: str) -> Outcome:
@@ -100,7 +129,7 @@ def _with_culprits(seen: Outcome, case: Case, device: str) -> Outcome:
 
 
 @functools.lru_cache(maxsize=4096)  # most stages recur, and compiling costs as much as running
-def _compiled(source: str) -> CodeType:
+def _bytecode(source: str) -> CodeType:
     return compile(source, "<case>", "exec", dont_inherit=True)
 
 
@@ -110,7 +139,7 @@ def _status(case: Case, stage: str, error: BaseException, message: str) -> str:
     missing_package = isinstance(error, not_found) and not str(error.name).startswith("torch")
     is_ours = isinstance(error, (CaseFault, NameError, MemoryError))
     is_machine = _EXHAUSTED.search(message) or getattr(error, "errno", None) in _FULL
-    if missing_package or is_ours or is_machine:
+    if missing_package or is_ours or is_machine or _COMPILER_EXHAUSTED.search(str(error)):
         return FAULT
     status = status_of_error(case, stage, message)
     if status == "raised" and stage == "upstream" and case.own:
@@ -123,12 +152,12 @@ def _came_from_an_import(error: BaseException) -> bool:
     for frame, _ in traceback.walk_tb(error.__traceback__):
         if frame.f_code.co_name == "<module>":
             package = frame.f_globals.get("__name__", "").partition(".")[0]
-            if package != "__case__":
+            if package != CASE_MODULE:
                 return bool(package != "torch")
     return False
 
 
-def _with_result(seen: Outcome, torch: Any, result: Any) -> Outcome:
+def with_result(seen: Outcome, torch: Any, result: Any) -> Outcome:
     if not isinstance(result, torch.Tensor):
         raise CaseFault(f"expr must give a tensor or several, and gave a {type(result).__name__}")
     nodes = sorted({type(node).__name__ for node in _graph([result.grad_fn])})

@@ -56,6 +56,7 @@ class Outcome(NamedTuple):
     probe: Probe | None = None  # of a probed case, unless the forward pass refuses float64
     first_nan: str | None = None  # the backward function that first returned a NaN
     first_inf: str | None = None  # and the one that first returned an infinity
+    compiled: bool | None = None  # whether torch.compile really made a graph; None in eager mode
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> Outcome:

@@ -10,9 +10,11 @@ from typing import NamedTuple
 from .case import Case
 from .expectation import Expectation
 from .outcome import Outcome
+from .program import EAGER
 
 VARIABLE = "GRADWATCH_PLAN"
 PLAN, TASKS, OUTCOMES, DEVICE = "plan.json", "tasks.json", "outcomes.jsonl", "device.json"
+COMPILE_TIMEOUT = 300  # seconds for one graph, unless the user says otherwise
 
 
 class Task(NamedTuple):
@@ -21,6 +23,7 @@ class Task(NamedTuple):
     case: Case
     expected: Expectation | None
     neighbours: list[Outcome]  # what the nearest measured builds did
+    eager: Outcome | None = None  # for a compiled run, what this build did in eager mode
 
 
 class WrongCounter(NamedTuple):
@@ -38,6 +41,8 @@ class Plan(NamedTuple):
     timeout: float  # seconds for one case
     counters: dict[str, WrongCounter]  # by benchmark name
     timed: dict[str, Case]  # by benchmark name
+    execution: str = EAGER
+    compile_timeout: float = COMPILE_TIMEOUT
 
 
 def write(folder: Path, plan: Plan, tasks: list[Task]) -> None:
@@ -52,12 +57,16 @@ def path(name: str) -> Path:
 def read_plan() -> Plan:
     if VARIABLE not in os.environ:
         return Plan("cpu", 0, {}, {})
-    device, timeout, counters, timed = json.loads(path(PLAN).read_text())
+    device, timeout, counters, timed, execution, compile_timeout = json.loads(
+        path(PLAN).read_text()
+    )
     return Plan(
         device,
         timeout,
         {name: WrongCounter(*counter) for name, counter in counters.items()},
         {name: Case.from_json(case) for name, case in timed.items()},
+        execution,
+        compile_timeout,
     )
 
 
@@ -67,6 +76,7 @@ def read_tasks() -> list[Task]:
             Case.from_json(case),
             expected and Expectation.from_json(expected),
             [Outcome.from_json(outcome) for outcome in neighbours],
+            eager and Outcome.from_json(eager),
         )
-        for case, expected, neighbours in json.loads(path(TASKS).read_text())
+        for case, expected, neighbours, eager in json.loads(path(TASKS).read_text())
     ]

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from typing import Iterable, NamedTuple, Sequence
 
 from .case import UPSTREAM, Case, Input
 from .outcome import Outcome
 
 IMPORTS = "from math import inf, nan\n\nimport torch\nimport torch.nn.functional as F"
+
+# How a case's expression is executed. Each of the compiled ones is named for its backend.
+EXECUTIONS = EAGER, AOT_EAGER, INDUCTOR = ("eager", "aot_eager", "inductor")
+COMPILED = (AOT_EAGER, INDUCTOR)
 
 # A case's input can't take a name that the program itself uses.
 RESERVED = ("torch", "F", "inf", "nan", "result", "upstream", "grads")
@@ -88,6 +93,19 @@ def _joined(value):
         return value
     return torch.cat([tensor.reshape(-1).to(tensors[0].dtype) for tensor in tensors])"""
 
+_COMPILING = """\
+def _function({names}):
+    return {expr}
+_compiled = torch.compile(_function, backend="{backend}", fullgraph={is_whole})"""
+
+_SIDE_BY_SIDE = """\
+for _name, _run in [("eager", _function), ("{execution}", _compiled)]:
+    try:
+{stages}
+        print(torch.__version__, _name, result, grads)
+    except Exception as error:
+        print(torch.__version__, _name, "raises", repr(error))"""
+
 _TIMED = """\
 timer = timeit.Timer({timed!r}, globals=globals())
 calls = timer.autorange()[0]
@@ -119,14 +137,50 @@ def program(case: Case, device: str, several: bool = False) -> Program:
     )
 
 
+def can_be_compiled(case: Case) -> bool:
+    """Say whether a case is a plain first derivative. A compiled graph offers no other."""
+    return case.way == "reverse"
+
+
+def compiled_program(
+    case: Case, device: str, backend: str, several: bool = False, is_whole: bool = True
+) -> Program:
+    """Return a case's stages with its expression compiled. Unless `is_whole`, graphs may break."""
+    stages, names = program(case, device, several), ", ".join(each.name for each in case.inputs)
+    compiling = _COMPILING.format(
+        names=names, expr=_enclosed(case.expr), backend=backend, is_whole=is_whole
+    )
+    call = f"_compiled({names})"
+    return stages._replace(
+        setup=f"{stages.setup}\n{compiling}",
+        forward=f"result = _joined({call})" if several else f"result = {call}",
+    )
+
+
+def graph_key(case: Case) -> str:
+    """Return a text that is equal for cases that differ only in values, and share a graph."""
+    if case.own:
+        return case.revision  # a user's code may do anything, so it shares nothing
+    inputs = [(each.name, list(each.shape), case.type_of(each)) for each in case.inputs]
+    return repr((case.expr, case.setup, inputs, list(case.wrt), case.layout))
+
+
 def may_give_several(case: Case, outcomes: Iterable[Outcome]) -> bool:
     """Say whether an expression may give several tensors. If so, joining them left its mark."""
     return case.own and any("CatBackward" in node for each in outcomes for node in each.nodes)
 
 
-def reproducer(case: Case, device: str, several: bool = False) -> str:
-    """Return a script that needs only torch, and runs what the runner ran."""
-    return _script([*program(case, device, several), "print(torch.__version__, result, grads)"])
+def reproducer(case: Case, device: str, several: bool = False, execution: str = EAGER) -> str:
+    """Return a script that needs only torch, and runs what the runner ran.
+
+    For a compiled execution, it prints what eager mode gives too.
+    """
+    if execution == EAGER:
+        return _script([*program(case, device, several), "print(torch.__version__, result, grads)"])
+    stages = compiled_program(case, device, execution, several)
+    stages = stages._replace(forward=stages.forward.replace("_compiled(", "_run(", 1))
+    each_time = textwrap.indent("\n".join(stages[1:]), " " * 8)
+    return _script([stages.setup, _SIDE_BY_SIDE.format(execution=execution, stages=each_time)])
 
 
 def timed_reproducer(case: Case, device: str, timed_pass: str) -> str:

@@ -8,13 +8,17 @@ from __future__ import annotations
 import json
 import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from .case import Case
+from .compiled_sweep import observe_alone
 from .expectation import Expectation
 from .judge import differ
 from .outcome import Outcome
+from .plan import Plan
+from .program import EAGER
 from .script import SKIP, run_patiently
 from .workers import import_torch, observe_all
 
@@ -34,8 +38,14 @@ def main() -> None:
 def _of_case(trial: dict[str, Any]) -> list[bool]:
     case = Case.from_json(trial["case"])
     expected = trial["expected"] and Expectation.from_json(trial["expected"])
-    import_torch()
-    ((_, outcome, _),) = observe_all([case], trial["device"], trial["timeout"])
+    plan = Plan(trial["device"], trial["timeout"], {}, {}, *trial["compiling"])
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = empty  # another commit's kernels must not be used
+        import_torch()
+        if plan.execution == EAGER:
+            ((_, outcome, _),) = observe_all([case], plan.device, plan.timeout)
+        else:
+            outcome = observe_alone(case, plan)
     return [
         not differ(outcome, Outcome.from_json(side), expected, case.dtype)
         for side in trial["sides"]

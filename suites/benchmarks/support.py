@@ -14,6 +14,8 @@ from .case import Case
 NO_KERNEL = "no kernel image is available|invalid device function|ARCH_MISMATCH"
 # The stage of an error that came while a package other than torch was being imported.
 IMPORTING = "import"
+# The stage at which torch.compile declined to make one graph of a case, leaving it to eager mode.
+NOT_COMPILED = "compile"
 
 # How torch, from 1.0 on, says that it lacks an operator, an argument, a derivative or a dtype. A
 # user's own code is unlikely to word an error in one of these ways.
@@ -70,7 +72,7 @@ def status_of_error(case: Case, stage: str, error: str, runs_in_float64: bool = 
     """
     if fails_to_import(case, stage):
         return "raised"
-    if stage == "inputs" or _TORCH_LACKS.search(error):
+    if stage in ("inputs", NOT_COMPILED) or _TORCH_LACKS.search(error):
         return "unsupported"
     if case.own:
         return "raised"

@@ -6,18 +6,20 @@ import contextlib
 import fcntl
 import gc
 import json
+import multiprocessing
 import os
 import re
 import sys
 import time
 from multiprocessing.connection import Connection
-from typing import Iterable, Iterator, Tuple
+from typing import Any, Iterable, Iterator, Tuple
 
-from . import plan
+from . import compiled_sweep, plan
 from .case import Case
 from .judge import combined, differ, judge
 from .outcome import FAULT, Outcome
-from .plan import Task
+from .plan import Plan, Task
+from .program import EAGER
 from .support import NO_KERNEL
 from .workers import (
     ATTEMPTS,
@@ -37,7 +39,7 @@ _WORTH_A_LANE, _HAND = 2000, 200  # cases
 _Seen = Tuple[Case, Outcome, bool]  # what `observe_all` yields
 
 
-def sweep(device: str, timeout: float) -> dict[str, int]:
+def sweep(asked: Plan) -> dict[str, int]:
     """Write each case's outcome once it is settled, and count the wrong ones by operator.
 
     asv keeps only a number for a benchmark, so outcomes go to a file of their own. The host stores
@@ -48,43 +50,74 @@ def sweep(device: str, timeout: float) -> dict[str, int]:
     import_torch([task.case for task in tasks])
     gc.set_threshold(_RARELY)
     gc.enable()
-    too_old = _describe(device)
+    too_old = _describe(asked)
     plan.path(plan.OUTCOMES).write_text("")
-    shares = _shares(tasks, device)
-    if len(shares) == 1:
-        return _run(shares[0], device, timeout, too_old)
+    if too_old:
+        lacking = Outcome("unsupported", error=too_old)
+        return _record([[_Running(task, lacking, False) for task in tasks]])
+    if asked.execution == EAGER:
+        lanes = [_eager_lane(share, asked) for share in _shares(tasks, asked.device)]
+    else:
+        batches, taken = compiled_sweep.batches_of(tasks), multiprocessing.Value("i")
+        count = min(_usable_cores(tasks), len(batches))
+        if asked.device == "cuda":
+            count = min(count, _MOST_LANES)  # each takes some of the GPU's memory
+        lanes = [_compiled_lane(batches, taken, asked) for _ in range(count)]
+    if len(lanes) == 1:
+        return _record(lanes[0])
     wrong: dict[str, int] = {}
     with contextlib.ExitStack() as stack:
-        lanes = [stack.enter_context(forked(_lane, share, device, timeout)) for share in shares]
-        for _, receiver in lanes:
+        started = [stack.enter_context(forked(_in_a_process, lane)) for lane in lanes]
+        for _, receiver in started:
             for op, count in receiver.recv().items():
                 wrong[op] = wrong.get(op, 0) + count
     return wrong
 
 
+def _usable_cores(tasks: list[Task]) -> int:
+    """Return how many lanes could work at once. A user's cases might get in each other's way."""
+    if sys.platform != "linux" or any(task.case.own for task in tasks):
+        return 1
+    return len(os.sched_getaffinity(0))
+
+
 def _shares(tasks: list[Task], device: str) -> list[list[Task]]:
     """Deal many built-in cases out among the CPU's cores. Those that share a probe lie together."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-    count = min(cores, _MOST_LANES, len(tasks) // _WORTH_A_LANE)
-    if count < 2 or device != "cpu" or any(task.case.own for task in tasks):
+    count = min(_usable_cores(tasks), _MOST_LANES, len(tasks) // _WORTH_A_LANE)
+    if count < 2 or device != "cpu":
         return [tasks]
     hands = [tasks[start : start + _HAND] for start in range(0, len(tasks), _HAND)]
     return [[task for hand in hands[lane::count] for task in hand] for lane in range(count)]
 
 
-def _lane(sender: Connection, tasks: list[Task], device: str, timeout: float) -> None:
-    sender.send(_run(tasks, device, timeout, None))
-
-
-def _run(tasks: list[Task], device: str, timeout: float, too_old: str | None) -> dict[str, int]:
-    """Add the outcomes of some tasks to the file, and count the wrong ones by operator."""
+def _eager_lane(tasks: list[Task], asked: Plan) -> Iterator[list[_Running]]:
+    """Yield the tasks in parts, as their outcomes become final."""
     by_revision = {task.case.revision: task for task in tasks}
-    cases = [task.case for task in tasks]
-    lacking = ((case, Outcome("unsupported", error=too_old), False) for case in cases)
-    wrong: dict[str, int] = {}
-    for part in _in_parts(lacking if too_old else observe_all(cases, device, timeout)):
+    for part in _in_parts(observe_all([task.case for task in tasks], asked.device, asked.timeout)):
         running = [_Running(by_revision[case.revision], seen, slow) for case, seen, slow in part]
-        _settle(running, device, timeout)
+        _settle(running, asked.device, asked.timeout)
+        yield running
+
+
+def _compiled_lane(batches: list[list[Task]], taken: Any, asked: Plan) -> Iterator[list[_Running]]:
+    """Yield the final outcomes of one batch after another. The lanes share the count `taken`."""
+    while True:
+        with taken.get_lock():
+            at, taken.value = taken.value, taken.value + 1
+        if at >= len(batches):
+            return
+        for part in compiled_sweep.settled(batches[at], asked):
+            yield [_Running(task, outcome, False) for task, outcome in part]
+
+
+def _in_a_process(sender: Connection, lane: Iterable[list[_Running]]) -> None:
+    sender.send(_record(lane))
+
+
+def _record(lane: Iterable[list[_Running]]) -> dict[str, int]:
+    """Add a lane's outcomes to the file, and count the wrong ones by operator."""
+    wrong: dict[str, int] = {}
+    for running in lane:
         with plan.path(plan.OUTCOMES).open("a") as log:
             fcntl.flock(log, fcntl.LOCK_EX)  # until it is closed, so that lanes don't mix lines
             for each in running:
@@ -154,19 +187,22 @@ def _settle(running: list[_Running], device: str, timeout: float) -> None:
             by_revision[case.revision].add(outcome, was_slow)
 
 
-def _describe(device: str) -> str | None:
-    """Record the device's details, and say why the build is too old for it, if it is.
+def _describe(asked: Plan) -> str | None:
+    """Record the device's details, and say why the build is too old for the target, if it is.
 
-    Stops if the device can't be used for any other reason, which says nothing about the build.
+    Stops if the device or the compiler can't be used for any other reason, which says nothing about
+    the build.
     """
     details: dict[str, str] = {}
-    if device == "cuda":
+    if asked.device == "cuda":
         with forked(_try_cuda) as (_, receiver):
             try:
                 in_time = receiver.poll(START_TIMEOUT)
                 details = receiver.recv() if in_time else {"unusable": "the first CUDA call hung"}
             except EOFError:
                 details = {"unusable": "the first CUDA call ended the process"}
+    if asked.execution != EAGER and not details.keys() & {"too_old", "unusable"}:
+        details.update(compiled_sweep.check_compiler(asked))
     plan.path(plan.DEVICE).write_text(json.dumps(details))
     if "unusable" in details:
         raise SystemExit(details["unusable"])

@@ -117,7 +117,7 @@ def _one_worker(
             ending = Outcome.timed_out(timeout)
         except EOFError:
             process.join()
-            ending = _death(process.exitcode)
+            ending = death(process.exitcode)
     if done == 0:  # this waits until the worker is gone, as a second try may follow
         yield ending
 
@@ -130,14 +130,16 @@ def _has_sent(receiver: Connection, timeout: float) -> bool:
     return receiver.poll(timeout)
 
 
-def _death(code: int) -> Outcome:
+def death(code: int) -> Outcome:
+    """Return the outcome of a case whose worker ended with this exit code."""
     if -code in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         return Outcome(FAULT, error="the process was killed, perhaps for lack of memory")
     cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
     return Outcome("crashed", error=f"the process ended with {cause}")
 
 
-def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) -> None:
+def prepare_worker(device: str, attempt: int = 0) -> None:
+    """Set up a forked process to run cases: limited, silent, seeded, and with its own group."""
     import torch
 
     os.setpgid(0, 0)
@@ -150,12 +152,21 @@ def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) 
     torch.manual_seed(attempt)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(attempt)
-    with contextlib.suppress(AttributeError):  # only glibc has mallopt
-        ctypes.CDLL(None).mallopt(_M_PERTURB, _PERTURBATIONS[attempt % ATTEMPTS])
-    _held = _scatter_heap(attempt) if attempt >= ATTEMPTS else []
+    perturb_memory(attempt)
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, 1)
     os.dup2(silence, 2)
+
+
+def perturb_memory(attempt: int) -> None:
+    """Have fresh memory filled with this attempt's byte from now on."""
+    with contextlib.suppress(AttributeError):  # only glibc has mallopt
+        ctypes.CDLL(None).mallopt(_M_PERTURB, _PERTURBATIONS[attempt % ATTEMPTS])
+
+
+def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) -> None:
+    prepare_worker(device, attempt)
+    _held = _scatter_heap(attempt) if attempt >= ATTEMPTS else []
     sender.send("ready")
     for case in cases:
         outcome = observe(case, device, with_probe=attempt == 0)

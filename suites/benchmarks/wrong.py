@@ -15,7 +15,7 @@ _PLAN = read_plan()
 
 
 def setup_cache() -> dict[str, int]:
-    return sweep(_PLAN.device, _PLAN.timeout)
+    return sweep(_PLAN)
 
 
 setup_cache.timeout = 7 * 24 * 3600  # type: ignore[attr-defined]  # each case has its own limit

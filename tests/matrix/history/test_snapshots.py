@@ -40,7 +40,7 @@ arrivals = st.lists(
 
 def answers(store):
     history = History(store)
-    apart = history.new_disagreements.drop(columns="case_id").to_dict("records")
+    apart = history.disagreements().drop(columns="case_id").to_dict("records")
     return as_json([public_rows(history.changes(), history.speed_changes), apart, rows_of(store)])
 
 

@@ -13,8 +13,8 @@ from suites.benchmarks.outcome import Outcome
 PUBLISHED = Version("2.16.0")
 
 
-def announce(store):
-    history, earlier = History(store), nights.read(store)
+def announce(store, execution="eager"):
+    history, earlier = History(store, [execution]), nights.read(store)
     found = [
         *news.announcements(news.new_changes(history, earlier, PUBLISHED).assign(confirmed=False)),
         *news.new_speeds(history, earlier, PUBLISHED),
@@ -69,6 +69,17 @@ def test_a_disagreement_of_devices_is_announced_once_and_its_end_once(tmp_path):
         add(store, nightly(day), on_gpu, device="cuda", hardware="a GPU")
         told += [each[1:] for each in announce(store) if each[0] == "device-dependent"]
     assert told == [(nightly(1), False), (nightly(3), True)]
+
+
+def test_a_compiled_finding_is_announced_once_and_only_to_who_asks(tmp_path):
+    store, good, bad = Store(tmp_path), ran(0.5, 0.5, 0), ran(1, 1, 0)
+    for day, compiled in enumerate([good, bad], 1):
+        add(store, nightly(day), good)
+        add(store, nightly(day), compiled, execution="inductor")
+    assert announce(store) == []
+    assert [kind for kind, *_ in announce(store, "inductor")] == ["broke", "execution-dependent"]
+    assert announce(store, "inductor") == []
+    assert "from eager mode to inductor" in nights.as_markdown(nights.read(store)[1])
 
 
 def test_only_a_large_change_of_speed_is_announced(tmp_path):

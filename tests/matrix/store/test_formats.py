@@ -1,10 +1,13 @@
 import shutil
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 from made_up import add, own_case, ran, rows_of, steps
 from product import ROOT, changes, exported, gradwatch, one
 
+from matrix.nightly import nights
+from matrix.nightly.nights import Announcement, Night
 from matrix.store import formats
 from matrix.store.store import Store
 
@@ -87,3 +90,16 @@ def test_format_2_opens_without_the_columns_of_format_3(store):
             pq.write_table(pq.read_table(path).select(layout.names).cast(layout), path)
     assert steps(store) == [("1.0.0", "1.1.0", "broke")]
     assert {(row["impact"], row["first_nan"]) for row in rows_of(store)} == {("boundary", None)}
+
+
+def test_results_and_nights_from_before_executions_are_eager(store):
+    add(store, "1.0.0", ran(1, 0, 0))
+    words = ("fixed", "cpu", "", "eager", "1.0.0", "1.1.0", "max-ties", "float32", "1 → 0.5")
+    night = Night(findings=[Announcement(*words, ["max"], ["r"], False, True)])
+    nights.add(store, night)
+    for table in ("observations", "nights"):
+        (path,) = store.files(table)
+        layout = formats.FORMATS[1][table]
+        pq.write_table(pa.Table.from_pylist(pq.read_table(path).to_pylist(), layout), path)
+    assert nights.read(store) == [night]
+    assert [(row["execution"], row["compiled"]) for row in rows_of(store)] == [("eager", None)]
