@@ -188,7 +188,7 @@ def _show(
 
 def _measured(history: History, spec: str) -> Version | BuildId:
     """Return the build that a user's text means, among those that were measured."""
-    versions = history.under(EXECUTIONS).versions
+    versions = history.under([EAGER]).versions  # whatever is compiled has run in eager mode too
     if not versions:
         raise BadInput(options.NOTHING_MEASURED)
     for build in history.builds:

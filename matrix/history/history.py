@@ -59,6 +59,8 @@ class History:
     def under(self, executions: Sequence[str]) -> "History":
         """Return this history with other executions in view. Its cases have the same ids."""
         key = tuple(executions)
+        if key == self.executions:
+            return self
         if key not in self._views:
             view = History(self.store, executions)
             view.store, view._behaviour = self.store, self._behaviour

@@ -55,9 +55,12 @@ def explanation(row: Row) -> str:
 def text(apart: pd.DataFrame, each: bool) -> str:
     """Lay out disagreements for a terminal. Unless `each`, one case stands for its operator."""
     blocks = []
-    if not each:  # what inductor only inherits is told once
-        key = ["revision", "version", "device", "hardware", "sentence"]
-        apart = apart[~(apart.duplicated(key, keep=False) & (apart["execution"] == INDUCTOR))]
+    same = ["revision", "version", "device", "hardware", "sentence"]
+    apart = apart.drop_duplicates([*same, "execution"])  # a user's may repeat a published one
+    if not each:  # what inductor only inherits from aot_eager is told once
+        compiled = apart["execution"] != EAGER
+        is_shared = apart.assign(compiled=compiled).duplicated([*same, "compiled"], keep=False)
+        apart = apart[~(is_shared & (apart["execution"] == INDUCTOR))]
     for _, rows in apart.groupby(["version", "device", "hardware", "execution"], sort=False):
         lines = [f"In {rows['version'].iloc[0]}, {direction(Target.of(rows.iloc[0]))}"]
         counts = rows["op"].value_counts()
