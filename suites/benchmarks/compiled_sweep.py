@@ -23,6 +23,7 @@ from .program import INDUCTOR, graph_key
 from .workers import ATTEMPTS, death, forked, perturb_memory, prepare_worker
 
 _IN_A_BATCH = 25  # graphs
+_SHARE_OF_TIME = 1 / 3  # of the limit for compiling, after which a batch is given up
 _WORTH_SHARING = 4  # fewer graphs than this each run alone at once
 _CANNOT_COMPILE = re.compile(r"not yet supported for torch\.compile|Dynamo is not supported")
 
@@ -105,19 +106,23 @@ def _graphs(tasks: Sequence[Task]) -> list[list[Task]]:
 def _first_runs(graphs: Sequence[Graph], plan: Plan) -> dict[str, Outcome]:
     """Return the outcomes of the points that run in a shared worker, by revision.
 
-    If the worker doesn't get through its graphs, each half of the rest gets one of its own.
+    If the worker dies, each half of the rest gets one of its own. If it is slow, the rest is left
+    to run alone, since every half with the slow graph would use up the time again.
     """
     found: dict[str, Outcome] = {}
-    is_done = False
-    with forked(_work_shared, graphs, plan) as (_, receiver), contextlib.suppress(EOFError):
-        while not is_done and receiver.poll(plan.compile_timeout):
-            message = receiver.recv()
-            is_done = message is None
-            found.update([message] if message else [])
-    rest = [graph for graph in graphs if graph[0].revision not in found]
-    if not is_done and len(rest) > 2:
-        for half in (rest[: len(rest) // 2], rest[len(rest) // 2 :]):
-            found.update(_first_runs(half, plan))
+    try:
+        with forked(_work_shared, graphs, plan) as (_, receiver):
+            while receiver.poll(plan.compile_timeout * _SHARE_OF_TIME):
+                message = receiver.recv()
+                if message is None:
+                    break
+                revision, outcome = message
+                found[revision] = outcome
+    except EOFError:
+        rest = [graph for graph in graphs if graph[0].revision not in found]
+        if len(rest) > 2:
+            for half in (rest[: len(rest) // 2], rest[len(rest) // 2 :]):
+                found.update(_first_runs(half, plan))
     return found
 
 
