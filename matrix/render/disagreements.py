@@ -65,7 +65,7 @@ def text(apart: pd.DataFrame, each: bool) -> str:
         lines = [f"In {rows['version'].iloc[0]}, {direction(Target.of(rows.iloc[0]))}"]
         counts = rows["op"].value_counts()
         for row in records(rows if each else rows.drop_duplicates("op")):
-            count = "" if each else f"{counts[row['op']]} differ"
+            count = "" if each else wording.count(counts[row["op"]], "case")
             details = row["case"], wording.whose(row["own"]), count
             lines.append(entry("differs", row["sentence"], *details))
             lines += [INDENT + each for each in (row["error"], explanation(row)) if each]

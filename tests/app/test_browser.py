@@ -138,6 +138,16 @@ def test_cuda_that_was_not_run_never_looks_like_a_pass(page, published):
     expect(page.get_by_text("✓")).to_have_count(0)
 
 
+def test_does_torch_compile_agree_with_eager(page, published):
+    page.goto(published)
+    follow(page, "Does torch.compile agree with eager?")
+    found = row(page, "avg_pool1d with ceil_mode")
+    expect(found).to_contain_text("Right in eager mode, and wrong in inductor")
+    found.get_by_role("link").click()
+    expect(page.get_by_role("heading", name="under inductor")).to_be_visible()
+    expect(page.get_by_text("--execution=inductor")).to_be_visible()
+
+
 def test_stale_links_get_help(page, published):
     page.goto(f"{published}/case?case=std-constnt")
     follow(page, "std-constant")

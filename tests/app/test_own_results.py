@@ -10,7 +10,7 @@ PAGES = [
     *("", "?release=1.7.0", "?op=clamp", "?release=2.14.0&op=clamp", "grid", "grid?op=std"),
     *("search?q=std+nan", "search?q=clamp", "case?case=std-constant", "case?case=clamp-bounds"),
     *("compare", f"compare?from=1.7.0&to={NEWEST}", "compare?from=2.13.0&to=2.14.0&op=clamp"),
-    *("wrong", "wrong?build=2.13.0", "speed?op=std", "cuda", "nights"),
+    *("wrong", "wrong?build=2.13.0", "speed?op=std", "cuda", "compiled", "nights"),
 ]
 LISTINGS = [
     *("changes", "changes --op=clamp --each", f"diff 1.7.0 {NEWEST}", "diff 2.13.0 latest"),

@@ -22,6 +22,7 @@ from matrix.store.rows import interpreted, outcomes_in
 from matrix.store.store import Store
 from suites.advice import advice_on_failure
 from suites.benchmarks.judge import differ
+from suites.benchmarks.program import COMPILED
 from suites.workloads import workloads
 
 FULLEST = "x86_64 avx512 AMD"  # the kind of hardware that has every case
@@ -227,3 +228,25 @@ def test_a_sample_measured_again_agrees(request, store, version):
 def test_that_check_can_fail_even_on_other_hardware(founding_store):
     apart, _, _ = departures(founding_store, "1.6.0", "1.7.0")
     assert not agrees(apart, alike=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "execution", "verdict"),
+    [
+        ("avg-pool-ceil", "inductor", "wrong"),
+        ("unfold-gap-inplace", "aot_eager", "wrong"),
+        ("std-tiny", "inductor", "unspecified"),
+    ],
+)
+def test_it_shows_the_reported_faults_of_compiling(history, name, execution, verdict):
+    rows = history.under([execution]).disagreements().query("case == @name").to_dict("records")
+    told = [(row["right"], row["verdict_after"], row["stage"], row["last"]) for row in rows]
+    assert told == [("eager", verdict, execution, NEWEST)]
+    assert "To see them, add --execution" in gradwatch("history", name).stderr
+
+
+def test_only_a_graph_that_was_compiled_has_a_compiled_result(history):
+    rows = history.store.read("observations", ["status", "compiled"], execution=COMPILED)
+    assert rows.loc[rows["status"] == "ran", "compiled"].tolist().count(True) > 8000
+    assert set(rows.loc[rows["status"] == "ran", "compiled"]) == {True}
+    assert [series.target.hardware for series in history.series()] == [FULLEST, "x86_64 avx512"]

@@ -49,7 +49,7 @@ def test_rounding_and_ordinary_points_make_no_changes(founding_store):
     real = [row for row in changes(founding_store) if row["dtype"] in ("float32", "float64")]
     assert real
     of_one_element = "std-008d7-control"  # is the std of a constant, whatever that element is
-    distinct = [row for row in real if row["layout"] != "expanded"]  # whose rows are all ties
+    distinct = [row for row in real if row.get("layout") != "expanded"]  # its rows are ties
     controls = [row["case"] for row in distinct if "control" in row["case"]]
     assert [name for name in controls if not name.startswith(of_one_element)] == []
 
