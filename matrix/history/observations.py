@@ -28,10 +28,11 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("impact", "way", "layout", "first_nan", "first_inf"), pa.string()),
         "execution": pa.string(),
         "compiled": pa.bool_(),
+        "kernel": pa.string(),
     }
 )
 # A record leaves these out, so they are read from the store again.
-_FROM_THE_STORE = ["cudnn", "runs", *Run.__annotations__]
+_FROM_THE_STORE = ["cudnn", "kernel", "runs", *Run.__annotations__]
 _OF_CASE = {
     "name": "case",
     **{name: name for name in ("op", "expr", "dtype", "revision", "rule", "own")},

@@ -34,6 +34,7 @@ _SETTINGS = {
     "MKL_NUM_THREADS": str(THREADS),
     "OPENBLAS_NUM_THREADS": str(THREADS),
     "NVIDIA_TF32_OVERRIDE": "0",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # or an import that looks for a GPU would spoil the forks
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi numbers them
     # glibc would otherwise decide from a process's past whether a large tensor costs page faults.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),

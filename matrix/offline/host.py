@@ -28,7 +28,7 @@ from suites.oracle.eras import in_its_day
 
 SUITE = "suite.json"
 SUFFIX = ".gradwatch.json.gz"
-FORMAT = 4  # that of the store whose columns the rows have
+FORMAT = 5  # that of the store whose columns the rows have
 
 
 def main(folder: Path) -> int:

@@ -46,7 +46,7 @@ _MAY_BE_EMPTY = {
     *("upstream", "stated", "stage", "error", "shape", "output", "grad", "cudnn", "seconds"),
     *("previous", "base_previous", "gpu", "driver", "cudnn_version", "newest"),
     *("input_types", "attempts", "layout", "probed", "impact", "condition"),
-    *("probe", "first_nan", "first_inf", "names", "compiled"),
+    *("probe", "first_nan", "first_inf", "names", "compiled", "kernel"),
 }
 _CHOICES = {
     "device": ("cpu", "cuda"),

@@ -115,13 +115,15 @@ _FORMAT_4 = _FORMAT_3 | {
     "nights": _FORMAT_3["nights"] | {"findings": pa.list_(pa.struct(_ANNOUNCEMENT | _EXECUTION))},
 }
 
+_FORMAT_5 = _FORMAT_4 | {"observations": _FORMAT_4["observations"] | {"kernel": _TEXT}}
+
 # By version and table, the schema of a file.
 FORMATS = {
     version: {
         table: pa.schema(columns, metadata={VERSION_KEY: str(version)})
         for table, columns in tables.items()
     }
-    for version, tables in {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3, 4: _FORMAT_4}.items()
+    for version, tables in enumerate([_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4, _FORMAT_5], 1)
 }
 VERSION = max(FORMATS)
 TABLES = FORMATS[VERSION]

@@ -20,11 +20,12 @@ from .outcome import FAULT, Outcome, second_chance
 from .plan import Plan, Task
 from .probing import probe
 from .program import INDUCTOR, graph_key
-from .workers import ATTEMPTS, death, forked, perturb_memory, prepare_worker
+from .workers import ATTEMPTS, death, forked, has_spoilt_the_device, perturb_memory, prepare_worker
 
 _IN_A_BATCH = 25  # graphs
 _SHARE_OF_TIME = 1 / 3  # of the limit for compiling, after which a batch is given up
 _WORTH_SHARING = 4  # fewer graphs than this each run alone at once
+_COMPILER_MODULES = ("torch._dynamo", "torch._inductor.compile_fx", "triton")
 _CANNOT_COMPILE = re.compile(r"not yet supported for torch\.compile|Dynamo is not supported")
 
 
@@ -42,7 +43,7 @@ def check_compiler(plan: Plan) -> dict[str, str]:
     """Compile a first graph. If that fails, say whether the build is `too_old` or `unusable`.
 
     On the CPU this process compiles it too, and so its workers start with the compiler loaded. CUDA
-    can't be used before a fork.
+    can't be used before a fork, so there it only imports the compiler.
     """
     import torch
 
@@ -53,6 +54,10 @@ def check_compiler(plan: Plan) -> dict[str, str]:
         # that. Tracing makes up a GPU, so a plain backward pass has to come before it.
         observe(WARM_UP, plan.device)
         CompiledAlone(plan.device, plan.execution).run(WARM_UP)
+    else:
+        for module in _COMPILER_MODULES:
+            with contextlib.suppress(ImportError):
+                __import__(module)
     seen = observe_alone(WARM_UP, plan)
     if seen.status == "ran":
         return {}
@@ -201,5 +206,5 @@ def _work_alone(sender: Connection, tasks: Sequence[Task], primer: Case | None, 
             seen = again if again.status == FAULT else combined(seen, again, expected, case.dtype)
         perturb_memory(0)
         sender.send(seen)
-        if "CUDA error" in (seen.error or ""):
-            return  # every later CUDA call in this process would fail too
+        if has_spoilt_the_device(seen, plan.device):
+            return

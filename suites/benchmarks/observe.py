@@ -11,6 +11,7 @@ from types import CodeType
 from typing import Any, Sequence
 from unittest import mock
 
+from . import gpu
 from .case import Case
 from .outcome import FAULT, Outcome
 from .probing import probe
@@ -39,6 +40,8 @@ def observe(case: Case, device: str, with_probe: bool = True) -> Outcome:
     seen = _run(case, device)
     if not all(map(math.isfinite, seen.flat_grad)) and case.mode != "vmap":
         seen = _with_culprits(seen, case, device)
+    if with_probe and device == "cuda" and seen.status == "ran":
+        seen = seen._replace(kernel=gpu.kernel_of(case, lambda: _run(case, device)))
     if with_probe and case.probed and seen.status in ("ran", "raised"):
         seen = seen._replace(probe=probe(case))
     return seen

@@ -57,6 +57,7 @@ class Outcome(NamedTuple):
     first_nan: str | None = None  # the backward function that first returned a NaN
     first_inf: str | None = None  # and the one that first returned an infinity
     compiled: bool | None = None  # whether torch.compile really made a graph; None in eager mode
+    kernel: str | None = None  # on a GPU, the one that ran, where an operator has several
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> Outcome:

@@ -8,19 +8,17 @@ import gc
 import json
 import multiprocessing
 import os
-import re
 import sys
 import time
 from multiprocessing.connection import Connection
 from typing import Any, Iterable, Iterator, Tuple
 
-from . import compiled_sweep, plan
+from . import compiled_sweep, gpu, plan
 from .case import Case
 from .judge import combined, differ, judge
 from .outcome import FAULT, Outcome
 from .plan import Plan, Task
 from .program import EAGER
-from .support import NO_KERNEL
 from .workers import (
     ATTEMPTS,
     ATTEMPTS_NEAR_A_CRASH,
@@ -50,19 +48,19 @@ def sweep(asked: Plan) -> dict[str, int]:
     import_torch([task.case for task in tasks])
     gc.set_threshold(_RARELY)
     gc.enable()
-    too_old = _describe(asked)
+    details = _describe(asked)
     plan.path(plan.OUTCOMES).write_text("")
-    if too_old:
-        lacking = Outcome("unsupported", error=too_old)
+    if "too_old" in details:
+        lacking = Outcome("unsupported", error=details["too_old"])
         return _record([[_Running(task, lacking, False) for task in tasks]])
+    most = _usable_cores(tasks)
+    if asked.device == "cuda":
+        most = max(1, min(most, details["memory"] // gpu.MEMORY_OF_A_LANE))
     if asked.execution == EAGER:
-        lanes = [_eager_lane(share, asked) for share in _shares(tasks, asked.device)]
+        lanes = [_eager_lane(share, asked) for share in _shares(tasks, most)]
     else:
         batches, taken = compiled_sweep.batches_of(tasks), multiprocessing.Value("i")
-        count = min(_usable_cores(tasks), len(batches))
-        if asked.device == "cuda":
-            count = min(count, _MOST_LANES)  # each takes some of the GPU's memory
-        lanes = [_compiled_lane(batches, taken, asked) for _ in range(count)]
+        lanes = [_compiled_lane(batches, taken, asked) for _ in range(min(most, len(batches)))]
     if len(lanes) == 1:
         return _record(lanes[0])
     wrong: dict[str, int] = {}
@@ -81,10 +79,10 @@ def _usable_cores(tasks: list[Task]) -> int:
     return len(os.sched_getaffinity(0))
 
 
-def _shares(tasks: list[Task], device: str) -> list[list[Task]]:
-    """Deal many built-in cases out among the CPU's cores. Those that share a probe lie together."""
-    count = min(_usable_cores(tasks), _MOST_LANES, len(tasks) // _WORTH_A_LANE)
-    if count < 2 or device != "cpu":
+def _shares(tasks: list[Task], most: int) -> list[list[Task]]:
+    """Deal many built-in cases out among some lanes. Those that share a probe lie together."""
+    count = min(most, _MOST_LANES, len(tasks) // _WORTH_A_LANE)
+    if count < 2:
         return [tasks]
     hands = [tasks[start : start + _HAND] for start in range(0, len(tasks), _HAND)]
     return [[task for hand in hands[lane::count] for task in hand] for lane in range(count)]
@@ -187,15 +185,15 @@ def _settle(running: list[_Running], device: str, timeout: float) -> None:
             by_revision[case.revision].add(outcome, was_slow)
 
 
-def _describe(asked: Plan) -> str | None:
-    """Record the device's details, and say why the build is too old for the target, if it is.
+def _describe(asked: Plan) -> dict[str, Any]:
+    """Record and return the device's details. They say why, if the build is `too_old` for it.
 
     Stops if the device or the compiler can't be used for any other reason, which says nothing about
     the build.
     """
-    details: dict[str, str] = {}
+    details: dict[str, Any] = {}
     if asked.device == "cuda":
-        with forked(_try_cuda) as (_, receiver):
+        with forked(gpu.describe) as (_, receiver):
             try:
                 in_time = receiver.poll(START_TIMEOUT)
                 details = receiver.recv() if in_time else {"unusable": "the first CUDA call hung"}
@@ -206,15 +204,4 @@ def _describe(asked: Plan) -> str | None:
     plan.path(plan.DEVICE).write_text(json.dumps(details))
     if "unusable" in details:
         raise SystemExit(details["unusable"])
-    return details.get("too_old")
-
-
-def _try_cuda(sender: Connection) -> None:
-    import torch
-
-    try:
-        (torch.ones(2, device="cuda") * 2).sum().item()
-        sender.send({"cudnn_version": torch.backends.cudnn.version()})
-    except (RuntimeError, AssertionError) as error:
-        cause = str(error).strip().splitlines()[0]
-        sender.send({"too_old" if re.search(NO_KERNEL, cause) else "unusable": cause})
+    return details

@@ -21,6 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence
 
+from . import gpu
 from .case import Case
 from .observe import observe
 from .outcome import FAULT, Outcome, second_chance
@@ -60,7 +61,8 @@ def observe_all(
 ) -> Iterator[tuple[Case, Outcome, bool]]:
     """Yield each case with its outcome, and whether it ran out of `timeout` at first.
 
-    Such a case gets a second chance, alone and with more time, and that outcome stands.
+    Such a case gets a second chance, alone and with more time, and that outcome stands. On a GPU
+    the libraries are loaded before that time starts.
     """
     groups: dict[str, list[Case]] = {}
     for case in cases:
@@ -71,7 +73,8 @@ def observe_all(
             for outcome in _one_worker(group[done:], device, timeout, attempt):
                 case, was_slow = group[done], outcome.status == "timed-out"
                 if was_slow:
-                    (outcome,) = _one_worker([case], device, second_chance(timeout), attempt)
+                    longer = second_chance(timeout)
+                    (outcome,) = _one_worker([case], device, longer, attempt, is_warmed=True)
                 yield case, outcome, was_slow
                 done += 1
 
@@ -98,7 +101,7 @@ def forked(function: Callable[..., None], *arguments: Any) -> Iterator[tuple[Any
 
 
 def _one_worker(
-    cases: Sequence[Case], device: str, timeout: float, attempt: int
+    cases: Sequence[Case], device: str, timeout: float, attempt: int, is_warmed: bool = False
 ) -> Iterator[Outcome]:
     """Yield at least one outcome, and more until the worker ends.
 
@@ -106,7 +109,7 @@ def _one_worker(
     cases before it, and so it starts the next worker.
     """
     done = 0
-    with forked(_work, cases, device, attempt) as (process, receiver):
+    with forked(_work, cases, device, attempt, is_warmed) as (process, receiver):
         if not receiver.poll(START_TIMEOUT):
             raise TimeoutError(f"a worker wasn't ready after {START_TIMEOUT} s")
         receiver.recv()
@@ -147,7 +150,7 @@ def prepare_worker(device: str, attempt: int = 0) -> None:
     _limit_memory(device)
     warnings.simplefilter("ignore")
     if device == "cuda":
-        torch.zeros(1, device=device)
+        gpu.fill_free_memory(0xFF - _PERTURBATIONS[attempt % ATTEMPTS])
     # Forks inherit one random state, which would make a random result look repeatable.
     torch.manual_seed(attempt)
     if "numpy.random" in sys.modules:
@@ -164,15 +167,24 @@ def perturb_memory(attempt: int) -> None:
         ctypes.CDLL(None).mallopt(_M_PERTURB, _PERTURBATIONS[attempt % ATTEMPTS])
 
 
-def _work(sender: Connection, cases: Sequence[Case], device: str, attempt: int) -> None:
+def has_spoilt_the_device(outcome: Outcome, device: str) -> bool:
+    """Say whether a case's error would make every later case in this process fail too."""
+    return device == "cuda" and outcome.status != "ran" and not gpu.is_healthy()
+
+
+def _work(
+    sender: Connection, cases: Sequence[Case], device: str, attempt: int, is_warmed: bool
+) -> None:
     prepare_worker(device, attempt)
+    if is_warmed and device == "cuda":
+        gpu.load_libraries()
     _held = _scatter_heap(attempt) if attempt >= ATTEMPTS else []
     sender.send("ready")
     for case in cases:
         outcome = observe(case, device, with_probe=attempt == 0)
         sender.send(outcome)
-        if "CUDA error" in (outcome.error or ""):
-            return  # every later CUDA call in this process would fail too
+        if has_spoilt_the_device(outcome, device):
+            return
 
 
 def _scatter_heap(seed: int) -> list[Any]:
