@@ -14,8 +14,8 @@ from matrix.render.terminal import LogHandler, say
 
 # Only the command that is asked for is imported. All of them would take longer than `diff` does.
 _COMMANDS = (
-    *("run", "time", "changes", "diff", "history", "bisect", "app", "nightly", "nights"),
-    *("export", "pack", "import", "coverage", "asv", "publish"),
+    *("search", "watch", "run", "time", "changes", "diff", "history", "bisect", "app"),
+    *("nightly", "nights", "export", "pack", "import", "coverage", "asv", "publish"),
 )
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 

@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 from matrix.cli import options
-from matrix.nightly.nights import as_markdown, as_row, news_as_markdown, read, staleness
+from matrix.nightly.nights import (
+    as_markdown,
+    as_row,
+    last_failures,
+    news_as_markdown,
+    read,
+    staleness,
+)
 from matrix.render import data
 from matrix.render.terminal import say
 from matrix.store.store import Store
@@ -33,7 +40,7 @@ def nights(
         print(news_as_markdown([each for night in shown for each in night.findings]), end="")
     else:
         print("\n".join(map(as_markdown, shown)), end="")
-    for warning in staleness(every, None, datetime.now(UTC)):
+    for warning in [*staleness(every, None, datetime.now(UTC)), *last_failures(every)]:
         say(warning)
     if not every:
         say("No night is stored. `gradwatch nightly` runs one.")

@@ -95,12 +95,16 @@ def staleness(nights: list[Night], last_measured: datetime | None, now: datetime
     last, warnings = nights[-1], []
     if (days := (now - last.date).days) >= _JOB_DAYS:
         warnings.append(f"The nightly job last ran {days} days ago. Check its schedule.")
-    if last.failures:
-        warnings.append(f"The last night had {wording.count(len(last.failures), 'failure')}.")
     newest = max((Version(night.newest) for night in nights if night.newest), default=None)
     if newest and (days := (now.date() - date_of(newest)).days) >= _NIGHTLY_DAYS:
         warnings.append(f"The newest nightly that was seen, {newest}, is {days} days old.")
     return warnings
+
+
+def last_failures(nights: list[Night]) -> list[str]:
+    """Say that the last night failed, if it did."""
+    failures = nights[-1].failures if nights else []
+    return [f"The last night had {wording.count(len(failures), 'failure')}."] if failures else []
 
 
 def headline(night: Night) -> str:

@@ -106,6 +106,13 @@ for _name, _run in [("eager", _function), ("{execution}", _compiled)]:
     except Exception as error:
         print(torch.__version__, _name, "raises", repr(error))"""
 
+# The runner stores 0 for an input that the result doesn't depend on, where torch gives None.
+_ZERO_IF_UNUSED = (
+    "grads = [torch.zeros_like(t) if g is None else g for g, t in zip(grads, [{wrt}])]"
+)
+# The runner turns TF32 off through its environment. By default cuDNN would use it.
+_WITHOUT_TF32 = "torch.backends.cudnn.allow_tf32 = False"
+
 _TIMED = """\
 timer = timeit.Timer({timed!r}, globals=globals())
 calls = timer.autorange()[0]
@@ -175,12 +182,15 @@ def reproducer(case: Case, device: str, several: bool = False, execution: str = 
 
     For a compiled execution, it prints what eager mode gives too.
     """
+    stages = program(case, device, several)
+    if execution != EAGER:
+        stages = compiled_program(case, device, execution, several)
+        stages = stages._replace(forward=stages.forward.replace("_compiled(", "_run(", 1))
+    setup, *each_time = [*stages, _ZERO_IF_UNUSED.format(wrt=", ".join(case.wrt))]
     if execution == EAGER:
-        return _script([*program(case, device, several), "print(torch.__version__, result, grads)"])
-    stages = compiled_program(case, device, execution, several)
-    stages = stages._replace(forward=stages.forward.replace("_compiled(", "_run(", 1))
-    each_time = textwrap.indent("\n".join(stages[1:]), " " * 8)
-    return _script([stages.setup, _SIDE_BY_SIDE.format(execution=execution, stages=each_time)])
+        return _script([setup, *each_time, "print(torch.__version__, result, grads)"], device)
+    indented = textwrap.indent("\n".join(each_time), " " * 8)
+    return _script([setup, _SIDE_BY_SIDE.format(execution=execution, stages=indented)], device)
 
 
 def timed_reproducer(case: Case, device: str, timed_pass: str) -> str:
@@ -192,11 +202,13 @@ def timed_reproducer(case: Case, device: str, timed_pass: str) -> str:
     if device == "cuda":
         timed.append("torch.cuda.synchronize()")
     source = _TIMED.format(timed="\n".join(timed))
-    return _script(["torch.set_num_threads(1)", *stages[:-1], source])
+    return _script(["torch.set_num_threads(1)", *stages[:-1], source], device)
 
 
-def _script(stages: Sequence[str]) -> str:
+def _script(stages: Sequence[str], device: str) -> str:
     """Join stages into a script, with only the imports that it uses."""
+    if device == "cuda":
+        stages = [_WITHOUT_TF32, *stages]
     body = "\n".join(stage.strip() for stage in stages if stage.strip())
     constants = [name for name in ("inf", "nan") if re.search(rf"\b{name}\b", body)]
     imports = []

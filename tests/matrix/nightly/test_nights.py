@@ -10,7 +10,8 @@ def test_staleness():
     now = datetime(2026, 12, 25, tzinfo=UTC)
 
     def said(days, **night):
-        return " ".join(nights.staleness([Night(date=now - timedelta(days), **night)], None, now))
+        stored = [Night(date=now - timedelta(days), **night)]
+        return " ".join([*nights.staleness(stored, None, now), *nights.last_failures(stored)])
 
     assert said(1, newest=nightly(24)) == ""
     assert "last ran 3 days ago" in said(3)
