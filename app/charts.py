@@ -14,7 +14,7 @@ from matrix.model import (
 from suites.oracle.curves import Curve
 
 _REACH = 0.4  # of the plot, to either side, for a slope's line
-_LEGEND = {"orient": "bottom", "title": None, "labelLimit": 600}
+_LEGEND = {"orient": "bottom", "direction": "vertical", "title": None, "labelLimit": 280}
 _COLOURS = ["#2f81f7", "#e8590c", "#2da44e", "#a371f7", "#d4a72c", "#db61a2"]
 
 
@@ -37,12 +37,7 @@ def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
         for side in (-1, 1):
             end = (x, None) if math.isnan(slope) else (x + side * run, y + side * rise)
             points.append({"x": end[0], "y": end[1], "line": name})
-    series = {
-        "field": "line",
-        "type": "nominal",
-        "sort": None,
-        "legend": _LEGEND | {"orient": "right"},
-    }
+    series = {"field": "line", "type": "nominal", "sort": None, "legend": _LEGEND}
     colours = series | {"scale": {"range": ["#999", *_COLOURS]}}
     axes = {
         "x": _axis("x", curve.variable) | {"scale": {"zero": False, "nice": False}},
@@ -54,7 +49,9 @@ def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
         "encoding": axes | {"color": colours, "strokeDash": series},
     }
     dot = {"data": {"values": [{"x": x, "y": y}]}, "mark": {"type": "circle", "size": 70}}
-    st.vega_lite_chart(spec={"height": 340, "layer": [lines, dot | {"encoding": axes}]})
+    st.vega_lite_chart(
+        spec={"height": 340 + 16 * len(returned), "layer": [lines, dot | {"encoding": axes}]}
+    )
 
 
 def times(times_by_build: pd.DataFrame) -> None:

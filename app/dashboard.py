@@ -6,7 +6,18 @@ from functools import partial
 import streamlit as st
 
 from app import markup, source
-from app.views import agreement, case, changes, compare, nights, operator, search, speed, wrong
+from app.views import (
+    agreement,
+    case,
+    changes,
+    compare,
+    mine,
+    nights,
+    operator,
+    search,
+    speed,
+    wrong,
+)
 from matrix.errors import BadInput
 from matrix.history.history import History
 
@@ -21,6 +32,7 @@ _PAGES: list[tuple[str, str, Show]] = [
     ("Speed", "speed", speed.show),
     ("CUDA", "cuda", agreement.show_devices),
     ("Compiled", "compiled", agreement.show_executions),
+    ("Your cases", "mine", mine.show),
     ("Nights", "nights", nights.show),
     ("Case", "case", case.show),
 ]
@@ -37,19 +49,19 @@ def _run(show: Show) -> None:
         markup.show(markup.notice(f"This may be incomplete. {gap}"))
     if history.builds or show is nights.show:
         show(history)
-    elif not history.ratios.empty:
+    elif not history.ratios.empty and show in (changes.show, speed.show):
         speed.show(history)  # `gradwatch time` alone has filled this store
     else:
-        st.title("Nothing has been measured yet")
+        markup.show(markup.title("Nothing has been measured yet"))
         st.write(
             "This folder has no results. Measure two builds into it, and then reload this page. "
             "Without `--results`, `gradwatch app` shows the published history."
         )
-        st.code("gradwatch run 1.6.0 1.7.0 --op std --results FOLDER", language="bash")
+        st.code(source.command("run", "1.6.0", "1.7.0", "--op", "std"), language="bash")
 
 
 if __name__ == "__main__":
-    st.set_page_config(page_title="gradwatch", layout="wide")
+    st.set_page_config(layout="wide")
     markup.prepare_page()
     pages = [
         st.Page(

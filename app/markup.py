@@ -1,7 +1,9 @@
 """HTML in which stored text stays text. Streamlit's own labels would read it as Markdown."""
 
 import html
-from collections.abc import Iterable, Sequence
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -48,13 +50,22 @@ def prepare_page() -> None:
 
 
 def tag(name: str, *children: str, **attributes: str) -> Html:
-    pairs = "".join(f' {key.rstrip("_")}="{html.escape(text)}"' for key, text in attributes.items())
+    pairs = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{html.escape(text)}"'
+        for key, text in attributes.items()
+    )
     inside = "".join(child if isinstance(child, Html) else html.escape(child) for child in children)
     return Html(f"<{name}{pairs}>{inside}</{name}>")
 
 
 def show(*parts: str) -> None:
     st.html(tag("div", *parts))
+
+
+def title(text: str) -> Html:
+    """Return a page's heading, and give the browser's tab the same name."""
+    st.set_page_config(page_title=f"{text} · gradwatch")
+    return tag("h1", text)
 
 
 def faint(*parts: str) -> Html:
@@ -73,8 +84,30 @@ def notice(*parts: str) -> Html:
     return tag("div", *parts, class_="gw-notice")
 
 
-def folded(summary: str, *parts: str) -> Html:
-    return tag("details", tag("summary", summary), *parts)
+def folded(summary: str, *parts: str, is_open: bool = False) -> Html:
+    state = {"open": ""} if is_open else {}
+    return tag("details", tag("summary", summary), *parts, **state)
+
+
+def paged(count: int, size: int, parameter: str, part: Callable[[slice], Html]) -> Html:
+    """Return one page of a long list, with links to the others. Its number is in the URL."""
+    asked, last = st.query_params.get(parameter, ""), max(1, math.ceil(count / size))
+    number = min(max(int(asked), 1), last) if re.fullmatch(r"[0-9]{1,9}", asked) else 1
+    start = (number - 1) * size
+    shown = part(slice(start, start + size))
+    if last == 1:
+        return shown
+
+    def turn(text: str, to: int) -> Html:
+        query = urlencode({**st.query_params.to_dict(), parameter: to})
+        return tag("a", text, href=f"?{query}", class_="gw-inside gw-turn")
+
+    links: list[str] = [f"{start + 1:,} to {min(start + size, count):,} of {count:,}"]
+    if number > 1:
+        links.append(turn("Previous", number - 1))
+    if number < last:
+        links.append(turn("Next", number + 1))
+    return tag("div", shown, tag("p", joined(links, " · ")), class_="gw-paged")
 
 
 def joined(parts: Iterable[str], separator: str = ", ") -> Html:
@@ -104,11 +137,17 @@ def outside(text: str, url: str) -> Html:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], style: str = "") -> Html:
-    """Return a table. A cell that is a `td` already is taken as it is."""
+    """Return a table. A cell that is a `td` already is taken as it is.
 
-    def cell(content: str) -> str:
-        return content if isinstance(content, Html) and content[:3] == "<td" else tag("td", content)
+    Each cell carries its heading, which a narrow screen shows beside it in place of the columns.
+    """
+    labels = ["" if isinstance(heading, Html) else heading for heading in headings]
+
+    def cell(content: str, label: str) -> str:
+        if isinstance(content, Html) and content[:3] == "<td":
+            return content
+        return tag("td", content, data_label=label)
 
     head = tag("tr", *(tag("th", heading) for heading in headings))
-    body = (tag("tr", *map(cell, row)) for row in rows)
+    body = (tag("tr", *map(cell, row, labels)) for row in rows)
     return tag("div", tag("table", head, *body, class_=f"gw-table {style}"), class_="gw-scroll")

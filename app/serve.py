@@ -17,7 +17,7 @@ from suites import catalog
 
 def _prepare(arguments: list[str]) -> None:
     with contextlib.suppress(BadInput):  # the page will say it
-        source.history(source.store(arguments))
+        source.history(source.store(arguments)).look_ahead()
         catalog.load_references()  # for the plots
 
 

@@ -1,6 +1,7 @@
 """The history that the pages show, read again whenever the store has grown."""
 
 import functools
+import shlex
 import sys
 import threading
 from pathlib import Path
@@ -16,6 +17,11 @@ _held: list[History] = []
 def store(arguments: list[str] | None = None) -> Store:
     given = sys.argv[1:] if arguments is None else arguments
     return Store.at(Path(given[0]) if given else None)
+
+
+def command(*words: str) -> str:
+    """Return a command of gradwatch's that works on the store that is shown."""
+    return shlex.join(["gradwatch", *words, *(["--results", "FOLDER"] if sys.argv[1:] else [])])
 
 
 def history(of: Store) -> History:

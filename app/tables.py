@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import pandas as pd
+import streamlit as st
 
 from app import markup
 from app.markup import Html, tag
@@ -10,46 +11,66 @@ from matrix.history import wording
 from matrix.history.changes import period
 from matrix.history.speed import leading
 from matrix.history.timelines import Span, Timeline
-from matrix.model import (
-    Change,
-    Result,
-    Series,
-    Status,
-    Thread,
-    TrackedCase,
-)
-from matrix.render.changes import (
-    as_changes,
-    intent,
-)
+from matrix.model import Change, Kind, Result, Row, Series, Status, Thread, TrackedCase
+from matrix.render.changes import as_changes, dated_intent, intent, note
 from matrix.render.data import records
-from matrix.render.timelines import extent, marked
+from matrix.render.timelines import extent, gradient_in_brief, marked
+from suites.benchmarks.case import EXTREME
 
 LEGEND = (
     "ok: the right answer. off-rule: a valid subgradient that PyTorch's rule wouldn't pick. "
     "unspecified: no rule gives a value. unsupported: the build lacks it. huge: finite, but "
     "exploding."
 )
-_MOST = 400  # rows of one table
+AT_EXTREMES = "Only at NaN, inf, overflow or empty inputs"
+ON_A_PAGE = 40  # rows
+
+More = Callable[[Change], str]  # gives the link from a finding to its cases
 
 
-def changes(
-    rows: pd.DataFrame, more: Callable[[Change], str] | None = None, when: bool = False
-) -> Html:
+def findings(rows: pd.DataFrame, more: More | None, key: str = "", when: bool = False) -> Html:
+    """Return changes with what matters in the open, and the extreme and the added ones folded.
+
+    `key` tells this list's pages from those of another on the same page.
+    """
+    is_added = (rows["kind"] == Kind.ADDED) & ~rows["own"]
+    is_extreme = (rows["impact"] == EXTREME) & ~is_added & ~rows["own"]
+    main = rows[~is_added & ~is_extreme]
+    parts = [_paged(main, more, f"page{key}", when)] if len(main) else []
+    counted = "Operators with cases" if more else "Cases"
+    for summary, name, folded in (
+        (AT_EXTREMES, "extreme", rows[is_extreme]),
+        (f"{counted} that now run", "added", rows[is_added]),
+    ):
+        if len(folded):
+            parameter = f"page{key}-{name}"
+            listed = _paged(folded, more, parameter, when)
+            is_open = parameter in st.query_params
+            parts.append(markup.folded(f"{summary}: {len(folded):,}", listed, is_open=is_open))
+    return tag("div", *parts)
+
+
+def _paged(rows: pd.DataFrame, more: More | None, parameter: str, when: bool) -> Html:
+    return markup.paged(len(rows), ON_A_PAGE, parameter, lambda at: changes(rows[at], more, when))
+
+
+def changes(rows: pd.DataFrame, more: More | None = None, when: bool = False) -> Html:
     """Return a table of single changes, or of findings with `more` as the link to their cases."""
-    told, lines = set(), []
-    rows = rows[~rows["repeats"]]
-    for change in as_changes(rows[:_MOST]):
+    told, lines = set[tuple[str, Thread]](), []
+    fates = rows["fate"].tolist() if "fate" in rows else [""] * len(rows)
+    for change, fate in zip(as_changes(rows), fates, strict=True):
         said = [markup.case_link(change.case, change.dtype, change.sentence, change.own)]
         if change.own:
             said.append(markup.faint(f" ({wording.whose(change.own, change.superseded)})"))
         if change.error:
             said.append(tag("div", tag("code", change.error)))
+        if fate:
+            said.append(tag("div", tag("b", f"{fate[0].upper()}{fate[1:]}.")))
         if change.also_on:
             said.append(tag("div", markup.faint(f"Also seen on {change.also_on}.")))
-        if change.thread:
-            said.append(thread(change.thread, is_repeated=change.thread.note in told))
-            told.add(change.thread.note)
+        for each in change.threads:
+            said.append(thread(each, dated_intent(each, change), (change.op, each) not in told))
+            told.add((change.op, each))
         cells: list[str] = [
             markup.badge(change.kind),
             tag("div", *said),
@@ -57,13 +78,10 @@ def changes(
         ]
         lines.append([markup.whole(wording.when(change._asdict())), *cells] if when else cells)
     headings = ["Kind", "Change", "Cases" if more else "Case"]
-    table = markup.table(["When", *headings] if when else headings, lines)
-    if len(rows) <= _MOST:
-        return table
-    return tag("div", table, markup.remark(f"These are the first {_MOST} of {len(rows):,}."))
+    return markup.table(["When", *headings] if when else headings, lines)
 
 
-def link_to_cases(series: Series) -> Callable[[Change], Html]:
+def link_to_cases(series: Series) -> More:
     """Return the function that links a finding in a series to the list of its cases."""
 
     def link(finding: Change) -> Html:
@@ -79,24 +97,34 @@ def link_to(tracked: TrackedCase, text: str) -> Html:
     return markup.case_link(case.name, case.dtype, marked(tracked, text), case.own)
 
 
-def thread(shown: Thread, is_repeated: bool = False) -> Html:
-    note = "see above." if is_repeated else shown.note
+def thread(shown: Thread, meant: str = "", with_note: bool = True) -> Html:
     name = markup.outside(f"#{shown.url.rpartition('/')[2]}", shown.url)
-    return tag("div", markup.faint(f"Upstream, {intent(shown)}: {note} "), name)
+    if shown.undone:
+        said = note(shown) if with_note else f"This {intent(shown)}:"
+    else:
+        said = f"Upstream, {meant or intent(shown)}: {note(shown) if with_note else ''}"
+    return tag("div", markup.faint(f"{said} "), name)
 
 
-def speed(rows: pd.DataFrame, each: bool = False) -> Html:
-    """Return a table of the confirmed changes of speed between one pair of builds."""
-    lines = [
-        [
-            markup.badge(row["kind"]),
-            markup.link(row["sentence"], "speed", op=row["op"], **{"pass": row["pass"]}),
-            row["case" if each else "cases"],
-        ]
-        for row in records(marked_as_own(rows if each else leading(rows), "sentence"))
-    ]
-    pythons = markup.remark(wording.pythons(rows.iloc[0]))
-    return tag("div", markup.table(["Kind", "Change", "Cases"], lines), pythons)
+def speed(rows: pd.DataFrame, each: bool = False, key: str = "", when: bool = False) -> Html:
+    """Return a table of ratios. Unless `each`, the largest stands for its operator and kind."""
+
+    def cells(row: Row) -> list[str]:
+        link = markup.link(row["sentence"], "speed", op=row["op"], **{"pass": row["pass"]})
+        line = [speed_badge(row), link, row["case" if each else "cases"]]
+        return [markup.whole(wording.when(row)), *line] if when else line
+
+    def table(at: slice) -> Html:
+        lines = map(cells, records(marked_as_own(listed[at], "sentence")))
+        return markup.table(["When"] * when + ["Kind", "Change", "Cases"], lines)
+
+    listed = rows if each else leading(rows)
+    pythons = markup.remark("" if when else wording.pythons(rows.iloc[0]))
+    return tag("div", markup.paged(len(listed), ON_A_PAGE, f"page-speed{key}", table), pythons)
+
+
+def speed_badge(row: Row) -> Html:
+    return markup.badge(row["kind"] or "not confirmed")
 
 
 def marked_as_own(rows: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -122,7 +150,7 @@ def state(result: Result | None) -> Html:
 def brief(result: Result | None) -> Html:
     """Return the badges of a result, and its gradient in a few characters."""
     if result and result.status in (Status.RAN, Status.RAISED):
-        return tag("span", state(result), f" {wording.summary(result.outcome)}")
+        return tag("span", state(result), f" {gradient_in_brief(result.outcome)}")
     return state(result)
 
 

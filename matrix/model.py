@@ -237,12 +237,13 @@ class Change(NamedTuple):
     before: str  # the builds' labels
     after: str
     adjacent: bool  # no release lies between the two
+    impact: str
     sentence: str
     error: str | None  # what the second build gives, if it stops a case that ran
     own: bool  # the case is a user's
     superseded: bool  # and has been edited since
     also_on: str  # any other hardware that shows the same change
-    thread: Thread | None
+    threads: tuple[Thread, ...]
     tally: str = ""  # if it leads a finding, that finding's changes by kind: "2 broke, 8 fixed"
 
 
@@ -255,6 +256,7 @@ class Thread:
     note: str
     release: str | None = None  # where the cases changed; without one, it is about what they do
     intended: bool | None = None  # None where the thread doesn't say
+    undone: bool = False  # it is cited for a downgrade, which takes its change back
 
 
 def version_of(label: str) -> Version:

@@ -40,6 +40,23 @@ def resolve(name: str, known: Collection[str]) -> list[str]:
     return found or [op for op in _of_distribution(name.rpartition(".")[2]) if op in known]
 
 
+def by_spelling(known: Collection[str]) -> dict[str, list[str]]:
+    """Return the known operators under each of their names, in lower case and without marks."""
+    found: dict[str, list[str]] = {}
+    for op in known:
+        for name in {op, re.sub(r"\dd$|_distribution$", "", op)}:
+            found.setdefault(squashed(name), []).append(op)
+    for name, ops in _table()["same_as"].items():
+        if stood_for := [op for op in ops.split() if op in known]:
+            found.setdefault(squashed(name), stood_for)
+    return found
+
+
+def squashed(name: str) -> str:
+    """Return a name as `by_spelling` has it."""
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
 def is_torchs(op: str) -> bool:
     """Say whether a case's operator is one of torch's, and not a function of the user's."""
     return set(operators_of(op)) <= _torchs_operators()

@@ -28,6 +28,7 @@ from matrix.nightly import nights
 from matrix.store.store import Store
 
 REPEATS = 5
+NIGHTS, OBSERVATIONS = 365, 15_000_000  # of the made-up store
 FULLEST = ["x86_64 avx512 AMD"]  # the published hardware that has every case
 GRADWATCH = [sys.executable, "-m", "matrix.cli.main"]
 EMPTY = """
@@ -62,7 +63,8 @@ UNTIL = """([selector, href, text]) => new Promise(done => {
 def made_up_nights(folder: Path) -> Iterator[None]:
     """Add a night to a store at each step: two devices, and a few changes every fifth night.
 
-    The rows are made up from the published ones, and the store starts as a copy of those.
+    The store starts as a copy of the published one. A night's rows are made up from those, for as
+    many of the cases as bring a year's store to OBSERVATIONS.
     """
     shutil.copytree(PUBLISHED, folder, ignore=shutil.ignore_patterns("derived"))
     store, published, generator = Store(folder), Store(PUBLISHED), np.random.default_rng(0)
@@ -70,6 +72,9 @@ def made_up_nights(folder: Path) -> Iterator[None]:
         published.table("observations", version=[version], hardware=FULLEST).sort_by("revision")
         for version in ("2.16.0", "1.13.1")
     )
+    held = sum(len(batch) for batch in published.batches("observations", ["version"]))
+    chosen = np.sort(generator.choice(len(new), (OBSERVATIONS - held) // NIGHTS // 2, False))
+    new, old = new.take(chosen), old.take(chosen)
     both, pairs = pa.concat_tables([new, old]), published.table("comparisons", version=["2.16.0"])
     is_old, on_gpu = np.zeros(len(new), bool), generator.random(len(new)) < 0.2
     previous = "2.16.0"
@@ -238,7 +243,7 @@ def benchmark(browser: Browser, size: str, folder: Path) -> None:
         after_a_small_run()
         return
     nights_to_come, results = made_up_nights(folder / "large"), [f"--results={folder}/large"]
-    for _ in range(365):
+    for _ in range(NIGHTS):
         next(nights_to_come)
     dashboard(browser, results, *empty_app(browser, folder), lambda: next(nights_to_come))
     terminal(results)

@@ -6,20 +6,22 @@ import shlex
 import pandas as pd
 import streamlit as st
 
-from app import charts, markup, tables
+from app import charts, markup, source, tables
 from app.choice import choose
 from app.markup import Html, tag
 from app.views.speed import absolute_times
 from matrix.history import wording
 from matrix.history.history import History
 from matrix.history.timelines import Timeline
-from matrix.model import Series, Status, Target
+from matrix.model import Series, Status, Target, Verdict
 from matrix.render.data import records
 from matrix.render.disagreements import direction, explanation
 from matrix.render.timelines import (
+    BY_CPU,
     advice,
     blame,
     culprits,
+    depends_on_the_cpu,
     extent,
     heading,
     reach,
@@ -34,7 +36,7 @@ _USUAL = "std-constant"  # for a link that names no case
 
 
 def show(history: History) -> None:
-    cases = history.cases[history.cases["observed"]]
+    cases = history.observed_cases
     has_usual = (cases["name"] == _USUAL).any()
     name = st.query_params.get("case", _USUAL if has_usual else cases["name"].iloc[0])
     namesakes = cases[cases["name"] == name]
@@ -43,12 +45,13 @@ def show(history: History) -> None:
         return
     # A built-in case and a user's can share a name. Then the user's has `own` in its link.
     own = bool(namesakes["own"].all() or ("own" in st.query_params and namesakes["own"].any()))
-    cases, named = cases[cases["own"] == own], namesakes[namesakes["own"] == own]
+    named = namesakes[namesakes["own"] == own]
     title = st.container()
     left, right = st.columns([2, 1])
     with left:
-        siblings = cases.loc[cases["op"] == named["op"].iloc[0], "name"].unique().tolist()
-        choose("Case", "case", siblings, name, resets=["dtype"])
+        is_sibling = (cases["op"] == named["op"].iloc[0]) & (cases["own"] == own)
+        siblings = cases["name"][is_sibling].unique().tolist()
+        choose("Case", "case", siblings, name)
     with right:
         dtype = choose("dtype", "dtype", sorted(set(named["dtype"])), "float32")
     # An edited case keeps its name, but its revisions are never compared.
@@ -56,11 +59,14 @@ def show(history: History) -> None:
     newest, *earlier = history.tracked(revisions.index.tolist())
     with title:
         op = newest.case.op
-        links = [markup.link(f"All cases of {op}", "grid", op=op)]
+        links = [markup.link(f"All cases of {op}", "grid", op=op, dtype=dtype)]
+        if newest.case.probed:
+            text = "This call at other points, in other layouts and ways"
+            links.append(markup.link(text, "grid", op=op, call=newest.case.expr))
         if len(named) < len(namesakes):
             other = "The built-in case of this name" if own else "Your case of this name"
             links.append(markup.case_link(name, dtype, other, own=not own))
-        markup.show(tag("h1", heading(newest)), markup.joined(links, " · "))
+        markup.show(markup.title(heading(newest)), markup.joined(links, " · "))
     _revision(history, newest.id)
     for tracked in earlier:
         markup.show(tag("h2", "An earlier revision of this case"))
@@ -71,7 +77,7 @@ def _stale(name: str, cases: pd.DataFrame) -> None:
     like = cases.loc[cases["name"].str.startswith(name[:2]), "name"].unique()
     nearest = [markup.link(n, "case", case=n) for n in difflib.get_close_matches(name[:200], like)]
     markup.show(
-        tag("h1", "No such case"),
+        markup.title("No such case"),
         tag("p", f"No measured case is called {name}. The link may be for another store."),
         *([tag("p", "The nearest names: ", markup.joined(nearest))] if nearest else []),
         markup.link("Search for it", "search", q=name.replace("-", " ")),
@@ -90,7 +96,7 @@ def _revision(history: History, at: int) -> None:
         _disagreements(compiled, at),
         _answer(main),
         tag("p", f"{culprits(main)} {advice(main).text}".strip()),
-        markup.remark(reach(case)),
+        markup.remark(reach(case), f" {BY_CPU}" * depends_on_the_cpu(case)),
         *map(tables.thread, history.threads_of(main.tracked)),
     )
     for timeline in exact:
@@ -114,6 +120,10 @@ def _answer(timeline: Timeline) -> Html:
     if expected is None:
         return markup.remark("There is no expected value, so results are only tracked.")
     lead = tag("b", "Your expectation. " if case.own else "The right answer. ")
+    if not any(
+        result.verdict != Verdict.UNSPECIFIED for result in timeline.results if result.verdict
+    ):
+        lead = tag("b", "For reference, since no build is held to it. ")
     if right := wording.right(expected, 7, 64):
         return tag("p", lead, f"The {wording.slope_name(case)} is {right}. ", expected.reason)
     return tag("p", lead, expected.reason)
@@ -179,13 +189,12 @@ def _plot(timeline: Timeline) -> None:
 
 
 def _bisect_command(case: Case, execution: str) -> str:
-    words = ["gradwatch", "bisect"]
+    words = ["bisect"]
     if case.dtype != "float32":
         words.append(f"--dtype={case.dtype}")
     if execution != EAGER:
         words.append(f"--execution={execution}")
     if case.own:
         words += ["--cases", "FILE"]
-    if case.name.startswith("-"):
-        words.append("--")
-    return shlex.join([*words, case.name])
+    name = ["--", case.name] if case.name.startswith("-") else [case.name]
+    return f"{source.command(*words)} {shlex.join(name)}"

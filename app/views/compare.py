@@ -1,92 +1,113 @@
 """The page that answers the question: I am upgrading from A to B. What changes?"""
 
+import re
 from functools import partial
 
 import pandas as pd
 import streamlit as st
 from packaging.version import Version
 
-from app import markup, tables
-from app.choice import choose
+from app import markup, source, tables
+from app.choice import a_version, an_operator, choose, choose_subject
 from app.markup import Html, tag
 from matrix.history import wording
-from matrix.history.changes import findings
 from matrix.history.diff import Diff
+from matrix.history.findings import findings
 from matrix.history.history import History
-from matrix.history.speed import TIMED_BY
-from matrix.model import (
-    Change,
-    Kind,
-)
-from matrix.render.changes import (
-    UNCHECKED_OWN,
-    diff_as_csv,
-    diff_as_markdown,
-    speed_notes,
-    tally,
-    unchecked_own,
-)
+from matrix.model import Change, Target
+from matrix.render import diffs
+from suites.benchmarks.program import EAGER, EXECUTIONS
 
 _ALL = "all operators"
+_SAME = "From and To are the same build. Choose two."
+_ALONE = "Only one build is stored here, and a comparison takes two. Measure another one first."
 
 
-def show(history: History) -> None:
-    markup.show(tag("h1", "What changes in an upgrade"))
-    versions = [str(version) for version in reversed(history.versions)]
-    published = {str(build.version) for build in history.builds if build.published}
+def show(whole: History) -> None:
+    title = st.container()
+    versions = [str(version) for version in reversed(whole.versions)]
+    published = {str(build.version) for build in whole.builds if build.published}
     usual = [version for version in versions if version in published] or versions
-    left, middle, right = st.columns(3)
-    with left:
-        first = choose("From", "from", versions, usual[:6][-1])
-    with middle:
-        second = choose("To", "to", versions, usual[0])
-    with right:
-        op = choose("Operator", "op", [_ALL, *history.operators])
+    columns = st.columns(4)
+    with columns[0]:
+        first = choose_subject("From", "from", versions, a_version, usual[:6][-1])
+    with columns[1]:
+        second = choose_subject("To", "to", versions, a_version, usual[0])
+    with columns[2]:
+        op = choose_subject("Operator", "op", [_ALL, *whole.operators], an_operator)
+    with columns[3]:
+        execution = choose("Execution", "execution", EXECUTIONS)
+    with title:
+        markup.show(markup.title(_heading(first, second, op)))
+    if first is None or second is None or op is None:
+        return
+    if first == second:
+        markup.show(markup.notice(_SAME if len(versions) > 1 else _ALONE))
+        return
+    history, flags = whole.under([execution]), ["--execution", execution] * (execution != EAGER)
     found = history.diff(Version(first), Version(second), None if op == _ALL else [op])
     if found.is_empty:
         markup.show(markup.notice("No case was measured on both builds. To measure them:"))
-        st.code(f"gradwatch run {first} {second}", language="bash")
-        return
-    markup.show(tag("p", tally(found)), *map(markup.notice, found.coverage.warnings))
-    if found.coverage.unchecked_own:
-        reasons = (tag("div", tag("code", reason)) for reason in unchecked_own(found))
-        markup.show(markup.notice(UNCHECKED_OWN, *reasons))
-    name = f"torch-{first}-to-{second}"
-    with st.container(horizontal=True):
-        markdown = partial(diff_as_markdown, found, first, second, bool(history.gaps))
-        st.download_button("Download Markdown", markdown, f"{name}.md", on_click="ignore")
-        st.download_button(
-            "Download CSV", lambda: diff_as_csv(found), f"{name}.csv", on_click="ignore"
+        only = [] if op == _ALL else ["--op", op]
+        st.code(
+            source.command("run", first, second, *only, *flags), language="bash", wrap_lines=True
         )
-    markup.show(*_behaviour(found.changes, first, second, op != _ALL), *_speed(found, op != _ALL))
+        return
+    notices = [diffs.DOWNGRADE] * found.is_downgrade + found.coverage.warnings
+    markup.show(tag("p", diffs.tally(found)), *map(markup.notice, notices))
+    if found.coverage.unchecked_own:
+        reasons = (tag("div", tag("code", reason)) for reason in diffs.unchecked_own(found))
+        markup.show(markup.notice(diffs.UNCHECKED_OWN, *reasons))
+    _downloads(found, first, second, execution, bool(history.gaps))
+    chosen = {"from": first, "to": second} | (
+        {} if execution == EAGER else {"execution": execution}
+    )
+    markup.show(*_behaviour(found.changes, chosen, op != _ALL))
+    if execution == EAGER:
+        markup.show(*_speed(found))
     markup.show(tag("h2", "Only the operators that your code uses"))
-    st.code(f"gradwatch diff {first} {second} --used-in src/", language="bash")
+    command = source.command("diff", first, second, *flags, "--used-in", "src/")
+    st.code(command, language="bash", wrap_lines=True)
 
 
-def _behaviour(changes: pd.DataFrame, first: str, second: str, each: bool) -> list[Html]:
+def _heading(first: str | None, second: str | None, op: str | None) -> str:
+    if not (first and second) or first == second:
+        return "What changes in an upgrade"
+    return f"What changes{f' in {op}' if op not in (None, _ALL) else ''} from {first} to {second}"
+
+
+def _downloads(found: Diff, first: str, second: str, execution: str, has_gaps: bool) -> None:
+    only = [*(found.ops or ()), *([] if execution == EAGER else [execution])]
+    name = re.sub(r"[^\w.-]", "_", "-".join(["torch", first, "to", second, *only]))[:150]
+    with st.container(horizontal=True):
+        markdown = partial(diffs.as_markdown, found, first, second, has_gaps)
+        st.download_button("Download Markdown", markdown, f"{name}.md", on_click="ignore")
+        table = partial(diffs.as_csv, found)
+        st.download_button("Download CSV", table, f"{name}.csv", on_click="ignore")
+
+
+def _behaviour(changes: pd.DataFrame, chosen: dict[str, str], each: bool) -> list[Html]:
     def more(finding: Change) -> Html:
-        return markup.link(finding.tally, "compare", **{"from": first}, to=second, op=finding.op)
+        return markup.link(finding.tally, "compare", **chosen, op=finding.op)
 
     parts = []
     told = changes[~changes["repeats"]]
-    for (device, hardware), rows in told.groupby(["device", "hardware"], sort=False):
+    for at, (_, rows) in enumerate(told.groupby(["device", "hardware"], sort=False)):
+        parts.append(tag("h2", f"Behaviour on {Target.of(rows.iloc[0])}"))
         listed = rows if each else findings(rows)
-        is_added = (listed["kind"] == Kind.ADDED) & (not each)
-        parts.append(tag("h2", f"Behaviour on {device} ({hardware})"))
-        if not is_added.all():
-            parts.append(tables.changes(listed[~is_added], None if each else more))
-        if is_added.any():
-            summary = f"Operators with cases that now run: {is_added.sum()}"
-            parts.append(markup.folded(summary, tables.changes(listed[is_added], more)))
+        parts.append(tables.findings(listed, None if each else more, str(at or "")))
     return parts
 
 
-def _speed(found: Diff, each: bool) -> list[Html]:
-    parts = [
-        tag("h2", "Speed"),
-        *(tag("p", note.replace("`", "")) for note in speed_notes(found)),
-    ]
-    both = found.all_speed_changes
-    for _, rows in both.groupby(["before", "after", "device", *TIMED_BY]):
-        parts += [tag("h3", wording.step(rows.iloc[0])), tables.speed(rows, each)]
+def _speed(found: Diff) -> list[Html]:
+    each = found.ops is not None
+    notes = diffs.speed_notes(found.speeds, each)
+    parts = [tag("h2", "Speed"), *(tag("p", note.replace("`", "")) for note in notes)]
+    for at, rows in enumerate(diffs.by_pair(diffs.shown_ratios(found))):
+        listed = tables.speed(rows, each, str(at or ""))
+        if not each:
+            is_open = f"page-speed{at or ''}" in st.query_params
+            count = wording.count(rows["op"].nunique(), "operator")
+            listed = markup.folded(f"Confirmed changes in {count}", listed, is_open=is_open)
+        parts += [tag("h3", wording.step(rows.iloc[0])), listed]
     return parts

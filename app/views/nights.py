@@ -10,25 +10,37 @@ from matrix.history.history import History
 from matrix.nightly import nights
 from matrix.nightly.nights import Announcement, Night
 
-_SHOWN = 90  # nights
+_ON_A_PAGE = 30  # nights
 _BUILDS = 4  # named in one cell
 
 
 def show(history: History) -> None:
     stored = source.nights_of(history)
-    markup.show(tag("h1", "The nightly job"), *warnings(history))
+    markup.show(markup.title("The nightly job"), *warnings(history))
     if not stored:
         markup.show(tag("p", markup.badge("not run"), " No night is stored here. This runs one:"))
-        st.code("gradwatch nightly", language="bash")
+        st.code(source.command("nightly"), language="bash")
         return
-    rows = map(_cells, stored[::-1][:_SHOWN])
-    markup.show(markup.table(["Night (UTC)", "Outcome", "Measured", "What happened"], rows))
+
+    def table(at: slice) -> Html:
+        headings = ["Night (UTC)", "Outcome", "Measured", "What happened"]
+        return markup.table(headings, map(_cells, stored[::-1][at]))
+
+    markup.show(markup.paged(len(stored), _ON_A_PAGE, "page", table))
 
 
 def warnings(history: History, *more: Html) -> list[Html]:
     measured = max((build.date for build in history.builds), default=None)
-    said = nights.staleness(source.nights_of(history), measured, datetime.now(UTC))
-    return [markup.notice(markup.badge("stale"), f" {' '.join(said)} ", *more)] if said else []
+    stored = source.nights_of(history)
+    by_state = {
+        "failed": nights.last_failures(stored),
+        "stale": nights.staleness(stored, measured, datetime.now(UTC)),
+    }
+    return [
+        markup.notice(markup.badge(state), f" {' '.join(said)} ", *more)
+        for state, said in by_state.items()
+        if said
+    ]
 
 
 def _cells(night: Night) -> list[str]:
@@ -36,7 +48,7 @@ def _cells(night: Night) -> list[str]:
     if len(night.measured) > _BUILDS:
         builds += f", and {len(night.measured) - _BUILDS} older"
     details = [tag("div", nights.headline(night)), *map(_finding, night.findings)]
-    details += [tag("div", tag("code", failure)) for failure in night.failures]
+    details += [tag("pre", failure) for failure in night.failures]
     details += [tag("div", markup.faint(line)) for line in night.against_release[-1:]]
     if night.left:
         details.append(tag("div", markup.faint(f"{len(night.left)} left for next time.")))

@@ -1,53 +1,74 @@
-"""The page that leads from an operator, a module or a symptom to the cases that show it."""
+"""The page that leads from a symptom, an operator or a pasted error to the cases that show it."""
+
+from functools import partial
 
 import pandas as pd
 
 from app import markup, tables
 from app.choice import typed
 from app.markup import Html, tag
+from matrix.errors import BadInput
 from matrix.history import wording
 from matrix.history.history import History
-from matrix.render.timelines import blame, story
+from matrix.history.search import Hits
+from matrix.render import search as told
+from matrix.render.search import Answer
 
-_EXAMPLES = ("std nan", "LayerNorm", "StdBackward0", "normalize huge", "clamp", "crash")
-_SHOWN = 25
+_EXAMPLES = ("layer norm nan", "triplet loss nan", "SqrtBackward0", "my loss is nan", "clamp")
+_ON_A_PAGE = 10
 
 
 def show(history: History) -> None:
-    markup.show(tag("h1", "Is it torch or me?"))
-    label = "An operator, a module, a symptom, or the error from detect_anomaly"
-    query = typed(label, "q", "std nan")
+    markup.show(markup.title("Is it torch or me?"))
+    query = typed("Say what happened, or paste the output of detect_anomaly", "q", _EXAMPLES[0])
     examples = markup.joined(markup.link(each, "search", q=each) for each in _EXAMPLES)
     if not query.strip():
         markup.show(tag("p", "For example: ", examples))
         return
-    hits = history.search(query)
-    ops = markup.joined(markup.link(op, "grid", op=op) for op in hits.ops)
-    parts = [tag("p", "All cases by version: ", ops)] if hits.ops else []
-    if not hits.cases.empty:
-        for own, cases in hits.cases.groupby("own"):
-            count = f"{wording.count(len(cases), 'case')}, the likeliest first."
-            if len(cases) > _SHOWN:
-                count += f" The first {_SHOWN} are shown."
-            if own:
-                parts.append(tag("h2", "Your cases"))
-            parts += [markup.remark(count), _table(history, cases[:_SHOWN])]
-    elif hits.ops:
-        parts.append(markup.notice("No case of it has shown that symptom on a measured build."))
-    else:
+    try:
+        hits = history.search(query)
+    except BadInput as error:
+        markup.show(markup.notice(str(error)))
+        return
+    markup.title(f"Search: {query[:60]}")
+    said: list[str] = [" ".join(told.notes(hits))]
+    if hits.nearest:
         nearest = markup.joined(markup.link(op, "search", q=op) for op in hits.nearest)
-        hint = ("Did you mean ", nearest, "?") if hits.nearest else ("Try ", examples, ".")
-        said = "No case matches, which says nothing about whether torch is right there. "
-        parts.append(markup.notice(said, *hint))
+        said += [" Did you mean ", nearest, "?"]
+    elif hits.cases.empty:
+        said += [" Try ", examples, "."]
+    parts = [markup.notice(*said)] if any(said) else []
+    for yours, cases in hits.cases.groupby("yours"):
+        if yours:
+            parts.append(tag("h2", "In your results"))
+        page = partial(_answers, history, hits, cases)
+        parts.append(markup.paged(len(cases), _ON_A_PAGE, "page-yours" if yours else "page", page))
+    if hits.ops:
+        ops = markup.joined(markup.link(op, "grid", op=op) for op in hits.ops)
+        parts.append(tag("p", "All cases by version: ", ops))
+    if told.wants_watching(hits):
+        parts.append(tag("p", "To find the line in your own program: ", tag("code", told.WATCH)))
     markup.show(*parts)
 
 
-def _table(history: History, cases: pd.DataFrame) -> Html:
-    ids = cases.index.tolist()
-    timelines = [timeline for group in history.best_timelines(ids) for timeline in group]
-    rows = []
-    for timeline in sorted(timelines, key=lambda each: ids.index(each.tracked.id)):
-        case = timeline.tracked.case
-        link = tables.link_to(timeline.tracked, wording.title(case))
-        rows.append([link, story(timeline) or tables.state(timeline.results[-1]), blame(timeline)])
-    return markup.table(["Case", "What torch gives", "Is it torch?"], rows)
+def _answers(history: History, hits: Hits, cases: pd.DataFrame, at: slice) -> Html:
+    return tag("div", *map(_answer, told.answers(history, hits, cases[at])))
+
+
+def _answer(answer: Answer) -> Html:
+    case = answer.tracked.case
+    lines: list[str] = [
+        tag("h3", tables.link_to(answer.tracked, wording.title(case))),
+        tag("p", tag("code", case.expr), f" in {case.dtype}: {answer.story}."),
+        tag("p", tag("b", answer.verdict) if answer.verdict else markup.faint(told.WEAK)),
+    ]
+    if answer.advice:
+        lines.append(tag("p", answer.advice))
+    if answer.safe_code:
+        measured = markup.link("as measured", "case", case=answer.safe_form)
+        lines.append(tag("p", "The safe form, ", measured, ": ", tag("code", answer.safe_code)))
+    if answer.similar:
+        count = wording.count(answer.similar, "more case")
+        like = markup.link(f"{count} of {case.op} like it", "grid", op=case.op)
+        lines.append(markup.remark(like))
+    return tag("div", *lines, class_="gw-answer")

@@ -1,27 +1,27 @@
 """The page that answers the question: Did it get slower?"""
 
+from functools import partial
+
 import pandas as pd
 import streamlit as st
+from packaging.version import Version
 
-from app import charts, markup, tables
-from app.choice import choose
+from app import charts, markup, source, tables
+from app.choice import a_version, an_operator, choose, choose_subject
 from app.markup import Html, tag
 from matrix.history import wording
 from matrix.history.history import History
 from matrix.history.speed import TIMED_BY
 from matrix.history.speed_chains import levels
-from matrix.model import (
-    TARGET,
-    Row,
-    Target,
-    version_of,
-)
+from matrix.model import TARGET, Row, Target, version_of
+from matrix.render import diffs
 from matrix.render.data import records
 from suites.workloads import SIZES
 
 _PASSES = ["forward_backward", "forward"]
 _YOURS = ", your runs"
-_ROWS = 40  # the newest, in one table
+_ROWS = 40  # builds, on one page of a table
+_NIGHTLIES = 20  # the latest, which a chart has room for
 _CHART = (
     "Each build was timed in turns with an older one. A bar is that step's 95% interval, and "
     "▲ and ▼ mark confirmed changes. Small errors add up along a line, so trust the steps."
@@ -29,55 +29,112 @@ _CHART = (
 
 
 def show(history: History) -> None:
-    markup.show(tag("h1", "Did it get slower?"))
+    title = st.container()
     ops = sorted({*history.timings["op"].unique(), *history.ratios["op"].unique()})
     if not ops:
+        markup.show(markup.title("Did it get slower?"))
         markup.show(tag("p", "Times: ", markup.badge("not run"), " To measure them:"))
-        st.code("gradwatch time 1.6.0 1.7.1 --op std", language="bash")
+        st.code(source.command("time", "1.6.0", "1.7.1", "--op", "std"), language="bash")
         return
-    left, right, _ = st.columns(3)
-    with left:
-        op = choose("Operator", "op", ops, "std")
-    with right:
+    columns = st.columns(4)
+    with columns[0]:
+        op = choose_subject("Operator", "op", ops, an_operator, "std")
+    with columns[3]:
         timed_pass = choose("Pass", "pass", _PASSES)
+    with title:
+        markup.show(markup.title(f"Did {op or 'it'} get slower?"))
+    if op is None:
+        return
     ratios, times = (
         tables.marked_as_own(rows[(rows["op"] == op) & (rows["pass"] == timed_pass)], "case")
         for rows in (history.ratios, history.timings)
     )
-    if ratios.empty:
-        markup.show(
-            tag("p", "Paired times: ", markup.badge("not run"), " gradwatch time measures them.")
+    versions = [str(version) for version in reversed(history.versions)]
+    # The published builds are the default, so that a user's runs add to the page.
+    usual = ratios if ratios["yours"].all() else ratios[~ratios["yours"]]
+    timed = sorted({*usual["base_version"].unique(), *usual["version"].unique()}, key=Version)
+    with columns[1]:
+        first = choose_subject("From", "from", versions, a_version, (timed or versions[::-1])[0])
+    with columns[2]:
+        second = choose_subject("To", "to", versions, a_version, (timed[::-1] or versions)[0])
+    if first and second:
+        _between(history, op, timed_pass, first, second)
+        if st.query_params.keys() & {"from", "to"}:
+            ratios = _within(ratios, *sorted([Version(first), Version(second)]))
+        _by_build(op, ratios)
+    markup.show(*absolute_times(times), *_newest(history.speed_changes))
+
+
+def _between(history: History, op: str, timed_pass: str, first: str, second: str) -> None:
+    """Show every ratio of the second build over the first, confirmed or not."""
+    if first == second:
+        several = len(history.versions) > 1
+        said = (
+            "Choose two builds." if several else "Only one build is stored here, so time another."
         )
-    for (yours, *_), rows in ratios.groupby([*TIMED_BY, *TARGET]):
-        heading = f"{op} on {Target.of(rows.iloc[0])}{_YOURS if yours else ''}"
+        markup.show(markup.notice(f"A ratio of times takes two builds. {said}"))
+        return
+    speeds = history.speeds(Version(first), Version(second), [op])
+    every = speeds.every[speeds.every["pass"] == timed_pass]
+    if every.empty:
+        markup.show(
+            tag("p", markup.badge("not run"), " These two weren't timed in pairs. This does:")
+        )
+        st.code(source.command("time", first, second, "--op", op), language="bash", wrap_lines=True)
+        return
+    parts = []
+    for at, rows in enumerate(diffs.by_pair(every)):
+        heading = wording.step(rows.iloc[0]) + (_YOURS if rows["yours"].any() else "")
+        parts += [tag("h2", heading), tables.speed(rows, True, f"-ratios{at}")]
+    markup.show(*parts, *map(markup.remark, diffs.speed_notes(speeds, True)))
+
+
+def _within(ratios: pd.DataFrame, start: Version, end: Version) -> pd.DataFrame:
+    """Keep the steps between two versions. Another patch of an end's minor may have been timed."""
+    every = {*ratios["version"].unique(), *ratios["base_version"].unique()}
+    minors = {each.release[:2] for each in (start, end) if not each.is_prerelease}
+    inside = [v for v in every if start <= Version(v) <= end or Version(v).release[:2] in minors]
+    return ratios[ratios["version"].isin(inside) & ratios["base_version"].isin(inside)]
+
+
+def _by_build(op: str, ratios: pd.DataFrame) -> None:
+    for at, ((yours, *_), rows) in enumerate(ratios.groupby([*TIMED_BY, *TARGET])):
+        heading = f"Step by step: {op} on {Target.of(rows.iloc[0])}{_YOURS if yours else ''}"
         markup.show(tag("h2", heading), markup.remark(_CHART))
         _charts(levels(rows))
-        markup.show(_steps(rows))
-    markup.show(*absolute_times(times), *_newest(history.speed_changes))
+        markup.show(_steps(rows, f"page{at or ''}"))
 
 
 def absolute_times(times: pd.DataFrame) -> list[Html]:
     parts = []
-    for (device, yours, _), rows in times.groupby(["device", *TIMED_BY]):
-        listed = [
+    for at, ((device, yours, _), rows) in enumerate(times.groupby(["device", *TIMED_BY])):
+        model, parameter = rows["gpu" if device == "cuda" else "cpu"].iloc[0], f"page-times{at}"
+        labels = rows["label"].unique()[::-1].tolist()
+        listed = markup.paged(len(labels), _ROWS, parameter, partial(_times, rows, labels))
+        caution = markup.remark("Medians, taken at different moments, so they confirm nothing.")
+        summary = f"Absolute times on {device} ({model}){_YOURS if yours else ''}"
+        parts.append(markup.folded(summary, caution, listed, is_open=parameter in st.query_params))
+    return parts
+
+
+def _times(times: pd.DataFrame, labels: list[str], at: slice) -> Html:
+    shown = times[times["label"].isin(labels[at])]
+    return _grid(
+        [
             {
                 "row": f"{row['label']}, Python {row['python']}",
                 "column": f"{row['case']}, {wording.pass_name(row['pass'])}",
                 "cell": wording.duration(row["seconds"]),
             }
-            for row in records(rows[rows["label"].isin(rows["label"].unique()[-_ROWS:])])
+            for row in records(shown[["label", "python", "case", "pass", "seconds"]])
         ]
-        model = rows["gpu" if device == "cuda" else "cpu"].iloc[0]
-        caution = markup.remark("Medians, taken at different moments, so they confirm nothing.")
-        summary = f"Absolute times on {device} ({model}){_YOURS if yours else ''}"
-        parts.append(markup.folded(summary, caution, _grid(listed)))
-    return parts
+    )
 
 
 def _charts(found: pd.DataFrame) -> None:
     """Draw a chart for each size of tensor, with its boundary and its ordinary input."""
     # Of a year's nightlies, a chart has room for the latest, and for those that changed something.
-    latest = sorted(found["build"].unique(), key=version_of)[-_ROWS // 2 :]
+    latest = sorted(found["build"].unique(), key=version_of)[-_NIGHTLIES:]
     is_old_nightly = found["build"].str.contains(".dev", regex=False) & ~found["build"].isin(latest)
     found = found[~is_old_nightly | found["kind"].notna()]
     sizes = [found[found["case"].str.contains(f"-{size}-")] for size in SIZES]
@@ -89,16 +146,20 @@ def _charts(found: pd.DataFrame) -> None:
             charts.times(rows)
 
 
-def _steps(ratios: pd.DataFrame) -> Html:
+def _steps(ratios: pd.DataFrame, parameter: str) -> Html:
+    labels = sorted(ratios["after"].unique(), key=version_of, reverse=True)
+    listed = markup.paged(len(labels), _ROWS, parameter, lambda at: _ratios(ratios, labels[at]))
+    return tag("div", tag("h3", "Ratios of time"), listed)
+
+
+def _ratios(ratios: pd.DataFrame, labels: list[str]) -> Html:
     def cell(row: Row) -> Html:
         claim = [" ", markup.badge(row["kind"])] if row["significant"] else []
         interval = markup.faint(f"({wording.interval(row)})")
         return tag("span", f"{wording.ratio(row)}× ", markup.whole(interval), *claim)
 
-    newest = sorted(ratios["after"].unique(), key=version_of)[-_ROWS:]
-    rows = sorted(
-        records(ratios[ratios["after"].isin(newest)]), key=lambda r: newest.index(r["after"])
-    )
+    rows = records(ratios[ratios["after"].isin(labels)])
+    rows.sort(key=lambda row: -labels.index(row["after"]))
     listed = [
         {
             "row": f"{row['after']} over {row['before']}{' *' if wording.pythons(row) else ''}",
@@ -108,7 +169,7 @@ def _steps(ratios: pd.DataFrame) -> Html:
         for row in rows
     ]
     pythons = "* The Pythons differ too, and Python's own speed is part of a tiny tensor's time."
-    parts = [tag("h3", "Ratios of time"), _grid(listed)]
+    parts = [_grid(listed)]
     if any(each["row"].endswith("*") for each in listed):
         parts.append(markup.remark(pythons))
     return tag("div", *parts)
@@ -130,9 +191,9 @@ def _grid(listed: list[dict[str, str]]) -> Html:
 def _newest(changes: pd.DataFrame) -> list[Html]:
     """Return each machine's latest confirmed changes, of all operators."""
     parts = []
-    for _, of_machine in changes.groupby(["device", *TIMED_BY]):
+    for at, (_, of_machine) in enumerate(changes.groupby(["device", *TIMED_BY])):
         pair = of_machine[["before", "after"]]
         rows = of_machine[(pair == pair.iloc[-1]).all(axis=1)]
         heading = f"The latest confirmed changes, of all operators. {wording.step(rows.iloc[0])}"
-        parts += [tag("h2", heading), tables.speed(rows)]
+        parts += [tag("h2", heading), tables.speed(rows, key=f"-latest{at}")]
     return parts

@@ -1,10 +1,17 @@
 """The command `gradwatch changes`."""
 
+from typing import Annotated
+
+import typer
+
 from matrix.cli import options
 from matrix.history import wording
+from matrix.history.findings import newest_first
 from matrix.history.history import History
+from matrix.model import Kind
 from matrix.render import data, disagreements
 from matrix.render.changes import changes_text, public_rows
+from matrix.render.digest import WORTH_A_DIGEST, digest
 from matrix.render.terminal import say
 from matrix.render.text import printable
 from matrix.store.store import Store
@@ -14,10 +21,13 @@ def changes(
     op: options.Ops = None,
     execution: options.Executions = None,
     each: options.Each = False,
+    in_full: Annotated[
+        bool, typer.Option("--all", help="List every finding, and not only the main ones.")
+    ] = False,
     as_json: options.Json = False,
     results: options.Results = None,
 ) -> None:
-    """Show what changed between neighbouring measured builds.
+    """Show what changed between neighbouring measured builds, the newest first.
 
     Example: gradwatch changes --op std
     """
@@ -29,8 +39,11 @@ def changes(
     if as_json:
         rows = [*public_rows(found, speed), *disagreements.public_rows(apart)]
         print(data.as_json(rows))
+    elif not (op or each or in_full) and _is_long(history):
+        print(printable("\n\n".join(filter(None, [digest(history), disagreements.brief(apart)]))))
     elif len(found) + len(speed) + len(apart):
-        texts = changes_text(found, speed, each, bool(op)), disagreements.text(apart, each)
+        listed = changes_text(newest_first(found), speed[::-1], each, bool(op) or in_full)
+        texts = listed, disagreements.text(apart, each)
         print(printable("\n\n".join(filter(None, texts))))
     elif history.builds:
         labels = dict.fromkeys(build.label for build in history.builds)
@@ -47,3 +60,7 @@ def changes(
         unseen = history.compiled_but_unseen
         options.mention_compiled(unseen.changes(ops), unseen.disagreements(ops))
     options.warn_of_gaps(history)
+
+
+def _is_long(history: History) -> bool:
+    return bool((history.findings["kind"] != Kind.ADDED).sum() > WORTH_A_DIGEST)

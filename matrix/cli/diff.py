@@ -16,14 +16,8 @@ from matrix.history.diff import Diff
 from matrix.history.history import History
 from matrix.model import BuildId
 from matrix.render import data
-from matrix.render.changes import (
-    UNCHECKED_OWN,
-    changes_text,
-    public_rows,
-    speed_notes,
-    tally,
-    unchecked_own,
-)
+from matrix.render.changes import changes_text, public_rows, ratio_table
+from matrix.render.diffs import DOWNGRADE, UNCHECKED_OWN, by_pair, speed_notes, tally, unchecked_own
 from matrix.render.disagreements import operators_named
 from matrix.render.terminal import say
 from matrix.render.text import printable
@@ -169,16 +163,19 @@ def _show(
     as_json: bool,
     is_timed: bool,
 ) -> None:
-    for warning in found.coverage.warnings:
+    for warning in [DOWNGRADE] * found.is_downgrade + found.coverage.warnings:
         say(warning)
     if as_json:
         _print_rows(found, uses if usage else None)
     else:
-        speed = found.all_speed_changes
+        speed = found.speeds.confirmed
         places = {name: list(map(str, of_op)) for name, of_op in uses.items()}
-        if text := changes_text(found.changes, speed, each, bool(ops or usage), places):
+        texts = [changes_text(found.changes, speed, each, bool(ops or usage), places)]
+        texts += map(ratio_table, by_pair(found.speeds.every) if ops else ())
+        if text := "\n\n".join(filter(None, texts)):
             print(printable(text), end="\n\n", flush=True)
-    say(" ".join([tally(found), *(speed_notes(found) if is_timed else ())]))
+    notes = speed_notes(found.speeds, bool(ops) and not as_json) if is_timed else []
+    say(" ".join([tally(found), *notes]))
     if found.coverage.unchecked_own:
         say("\n  ".join([UNCHECKED_OWN, *unchecked_own(found)]))
     if usage:
@@ -208,7 +205,8 @@ def _measured(history: History, spec: str) -> Version | BuildId:
 
 
 def _print_rows(found: Diff, uses: Uses | None) -> None:
-    rows = public_rows(found.changes, found.speed_changes)
+    exact = found.speeds.exact
+    rows = public_rows(found.changes, exact[exact["significant"]])
     if uses is not None:
         rows = [row | {"used_in": [use.as_row() for use in uses[row["op"]]]} for row in rows]
     print(data.as_json(rows))

@@ -1,5 +1,6 @@
 """The command `gradwatch history`."""
 
+import shlex
 from typing import Annotated
 
 import pandas as pd
@@ -86,7 +87,11 @@ def _look_up(stored: History, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         return cases[:0], named
     if of_operator.empty:
         hint = operators.nearest(name, {*cases["op"], *cases["name"]})
-        raise BadInput(f"No measured operator or case is called {name!r}.{hint}")
+        search = shlex.join(["gradwatch", "search", name[:200].lstrip("-")])
+        raise BadInput(
+            f"No measured operator or case is called {name[:200]!r}.{hint}\n"
+            f"To ask in your own words: {search}"
+        )
     return of_operator, named
 
 

@@ -1,7 +1,7 @@
 """Where two builds differ on one target.
 
-A table of changes has one row for each case and pair of builds. A finding is all the changes of one
-operator between two builds. Its rows lie together, led by the one whose sentence stands for it.
+A table of changes has one row for each case and pair of builds. The rows of a finding lie together,
+led by the one whose sentence stands for it.
 """
 
 import itertools
@@ -15,7 +15,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from matrix.history import wording
-from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
+from matrix.history.grid import NOT_RUN, Cells, Ids
+from matrix.history.record import Mask, Record
 from matrix.model import (
     KINDS,
     ON_ANY_HARDWARE,
@@ -42,7 +43,8 @@ PUBLIC = [
     *("error", "superseded", "repeats", "impact", "way", "layout"),
 ]
 _IDS = ["case_id", "before_id", "after_id"]
-_FINDING = ["before_id", "after_id", "op", "own"]
+FINDING = ["before_id", "after_id", "op", "own"]
+_PRESSING = 7  # the first qualities in a prominence, which say how much a change matters
 _DIFFERENCES = {"key": "int64", "kind": "str", "sentence": "str", "prominence": "str"}
 
 Pairs = NDArray[np.intp]  # each row has the ids of a case, the build before and the build after
@@ -248,8 +250,8 @@ class Comparer:
             before_place=first["place"],
             after_place=second["place"],
         )
-        changes = changes.sort_values(["prominence", "case", "dtype"])
-        grouped = changes.groupby(_FINDING, sort=False)
+        changes = _by_prominence(changes)
+        grouped = changes.groupby(FINDING, sort=False)
         leads = grouped[["sentence", "kind", "impact"]].transform("first")
         changes = changes.assign(finding=leads["sentence"], urgency=urgency(leads))
         order = [*TARGET, "after_place", "before_place", "urgency", "lead"]
@@ -271,7 +273,7 @@ class Comparer:
         for at in np.flatnonzero(hung != hangs_now):
             case = cases.iloc[changes["case_id"].iloc[at]]
             is_like = (cases["op"] == case["op"]) & (cases["way"] == case["way"]) & ~cases["own"]
-            results = record.grid[ended_in[at], is_like.to_numpy()]
+            results = record.cells_at([ended_in[at]], np.flatnonzero(is_like))
             found[at] = not case["own"] and is_erratic[results].any()
         return found
 
@@ -298,17 +300,19 @@ class Comparer:
         return known, index.get_indexer(pd.Index(keys))
 
 
-def findings(changes: pd.DataFrame) -> pd.DataFrame:
-    """Return each finding once: its leading change, with a count of each kind in `cases`."""
-    told = changes[~changes["repeats"]]
-    grouped = told.groupby(_FINDING, sort=False)
-    counts = np.zeros((grouped.ngroups, len(KINDS)), int)
-    np.add.at(counts, (grouped.ngroup(), pd.Index(KINDS).get_indexer(pd.Index(told["kind"]))), 1)
-    tallies = [
-        ", ".join(f"{count} {each}" for each, count in zip(KINDS, row, strict=True) if count)
-        for row in counts.tolist()
-    ]
-    return grouped.head(1).assign(cases=pd.array(tallies, "str"))
+def _by_prominence(changes: pd.DataFrame) -> pd.DataFrame:
+    """Sort changes so that each finding's lead comes first.
+
+    If most of a finding's cases have one dtype, that may be its cause. So among changes that are
+    equally pressing, one of that dtype leads.
+    """
+    counted = changes.assign(counts=changes["kind"] != Kind.ADDED)
+    in_finding, in_dtype = (
+        counted.groupby(key)["counts"].transform("sum") for key in (FINDING, [*FINDING, "dtype"])
+    )
+    pressing = changes["prominence"].str[:_PRESSING]
+    keyed = changes.assign(pressing=pressing, is_rare=2 * in_dtype <= in_finding)
+    return keyed.sort_values(["pressing", "is_rare", "prominence", "case", "dtype"])
 
 
 def urgency(changes: pd.DataFrame) -> "pd.Series[int]":

@@ -1,6 +1,7 @@
 """Add a store's files to a record. Only results that no build has given before are judged."""
 
 import json
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,9 +15,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from packaging.version import Version
 
-from matrix.history import wording
-from matrix.history.record import NOT_RUN, Cells, Record
-from matrix.history.snapshots import OutOfOrder
+from matrix.history import disagreements, wording
+from matrix.history.changes import Comparer
+from matrix.history.grid import NOT_RUN, Cells, Grid
+from matrix.history.record import Record
+from matrix.history.snapshots import Derived, OutOfOrder, Snapshot
 from matrix.history.suite import built_in_cases, expectations
 from matrix.model import BUILD, TARGET, Result, Row, Status, TrackedCase, Verdict
 from matrix.store.rows import OUTCOME, case_from, interpreted, outcomes_in
@@ -53,13 +56,28 @@ _RESULTS = {
     ),
 }
 
+_WORTH_A_WORD = 300_000  # bytes of new observations, which is about one whole build
 _HUGE = 1e5
 _ORDINARY = 1e3  # an input is ordinary if it is 0, or within this factor of 1
 
 
-def empty_record() -> Record:
+def extended(base: Snapshot | None, files: Store) -> Derived:
+    """Extend the tables that follow from cases and observations."""
+    if sum(path.stat().st_size for path in files.files("observations")) > _WORTH_A_WORD:
+        logging.info("Judging the new results. This is done once.")
+    extension = Extension(Record.from_snapshot(base) if base else _empty_record(), files)
+    comparer = Comparer(extension.record, base["differences"] if base else None)
+    comparer.forget(extension.rejudged)
+    tables = extension.record.tables()
+    tables["changes"] = comparer.between_neighbours()
+    tables["disagreements"] = disagreements.beginnings(comparer)
+    tables["differences"] = comparer.differences
+    return Derived(tables, is_whole=not extension.has_orphans)
+
+
+def _empty_record() -> Record:
     cases, builds, results = (_frame([], columns) for columns in (_CASES, _BUILDS, _RESULTS))
-    return Record(cases, builds, results, np.zeros((0, 0), np.int32))
+    return Record(cases, builds, results, Grid(builds, np.zeros((0, 0), np.int32)))
 
 
 class Extension:
@@ -87,15 +105,16 @@ class Extension:
             for batch in files.of_origin(published).batches("observations", columns):
                 self._add(batch, published)
         grid = self._grid()
-        observed = (grid != NOT_RUN).any(axis=0)
+        observed = grid.max(axis=0, initial=NOT_RUN) != NOT_RUN
         if (observed != cases["observed"]).any():
             cases = cases.assign(observed=observed)
         results, result_texts = self._results(edited)
+        builds = _frame(self._builds, _BUILDS)
         self.record = Record(
             cases,
-            _frame(self._builds, _BUILDS),
+            builds,
             results,
-            grid,
+            Grid(builds, grid),
             self._with_cases.case_texts,
             base.result_texts.replaced(result_texts),
         )
@@ -149,8 +168,8 @@ class Extension:
     def _grid(self) -> Cells:
         """Return the grid with the new observations, and bring each build's row up to date."""
         grid = np.full((len(self._builds), len(self._revisions)), NOT_RUN, np.int32)
-        old_builds, old_cases = self._base.grid.shape
-        grid[:old_builds, :old_cases] = self._base.grid
+        old_builds, old_cases = len(self._base.builds), len(self._base.cases)
+        grid[:old_builds, :old_cases] = self._base.grid.whole()
         while self._observed:
             at, parts = self._observed.popitem()
             rows, build = newest(pd.concat(parts), ["case"]), self._builds[at]

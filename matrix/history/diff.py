@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,9 @@ from packaging.version import Version
 
 from matrix.history import wording
 from matrix.history.changes import Comparer, Comparison, urgency
-from matrix.history.record import NOT_RUN, Mask, Record
+from matrix.history.grid import NOT_RUN
+from matrix.history.record import Mask, Record
+from matrix.history.speed_chains import Speeds
 from matrix.model import TARGET, BuildId, Kind, MeasuredBuild, Status, Target, Verdict
 from suites.benchmarks.case import Case
 
@@ -38,9 +40,9 @@ class Diff:
     changes: pd.DataFrame  # by finding, and those with a break first
     coverage: Coverage
     superseded: int  # earlier revisions of the user's cases, which are left out
-    speed_changes: pd.DataFrame
-    speed_nearby: pd.DataFrame  # between other patches of the two minors, if these weren't timed
-    timed: bool  # whether they or those patches were timed in pairs
+    speeds: Speeds
+    ops: Collection[str] | None  # the only operators that were compared; None if all were
+    is_downgrade: bool  # the second build is the older one
 
     @property
     def compared(self) -> int:
@@ -52,15 +54,10 @@ class Diff:
         return self.changes[(self.changes["kind"] != Kind.ADDED) & ~self.changes["repeats"]]
 
     @property
-    def all_speed_changes(self) -> pd.DataFrame:
-        """Return the changes of speed between the two builds, and those between nearby patches."""
-        return pd.concat([self.speed_changes, self.speed_nearby])
-
-    @property
     def is_empty(self) -> bool:
         """Say whether the two builds have no measured case in common, and no paired times."""
         has_cases = self.compared or self.coverage.refused or len(self.changes)
-        return not has_cases and not self.timed
+        return not has_cases and self.speeds.every.empty
 
 
 def compare(

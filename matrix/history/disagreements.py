@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from matrix.history.changes import Comparer, Comparison
-from matrix.history.record import Ids, Mask, Record
+from matrix.history.grid import Ids
+from matrix.history.record import Mask, Record
 from matrix.model import RIGHT, TARGET, Kind, MeasuredBuild, Target, Verdict
 from suites.benchmarks.case import EXTREME
 from suites.benchmarks.program import AOT_EAGER, EAGER
 
-DEVICES_DIFFER, EXECUTIONS_DIFFER = KINDS = "device-dependent", "execution-dependent"
+DEVICES_DIFFER, EXECUTIONS_DIFFER = "device-dependent", "execution-dependent"
 BOTH, NEITHER = "both", "neither"
 
 # The columns that a disagreement has in JSON, before the verdicts of its two sides.

@@ -1,35 +1,40 @@
 """The one door to everything that follows from a store."""
 
-import logging
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from packaging.version import Version
 
-from matrix.history import disagreements, snapshots, speed, threads, timelines
-from matrix.history.changes import (
-    Comparer,
-    findings,
-    period,
-    version_ranks,
-)
+from matrix.history import disagreements, faults, snapshots, speed, symptoms, threads, timelines
+from matrix.history.changes import Comparer, period, version_ranks
 from matrix.history.diff import Diff, compare
 from matrix.history.disagreements import Pair
-from matrix.history.record import NOT_RUN, Ids, Mask, Record
-from matrix.history.search import Hits, search
+from matrix.history.faults import LastingFault
+from matrix.history.findings import breaks, findings
+from matrix.history.grid import NOT_RUN, Ids
+from matrix.history.record import Mask, Record
 from matrix.history.snapshots import Derived, Snapshot
-from matrix.history.speed_chains import speed_between
-from matrix.history.timelines import LastingFault, Timeline
-from matrix.model import BuildId, MeasuredBuild, Result, Series, Status, Thread, TrackedCase
+from matrix.history.speed_chains import Speeds, speed_between
+from matrix.history.timelines import Timeline
+from matrix.model import BuildId, Kind, MeasuredBuild, Result, Series, Status, Thread, TrackedCase
 from matrix.store.store import SAME_MEASUREMENT, Store
 from suites.benchmarks.case import IMPACTS, Case
-from suites.benchmarks.program import COMPILED, EAGER
+from suites.benchmarks.program import COMPILED, EAGER, EXECUTIONS
+from suites.workloads import workloads
 
-_WORTH_A_WORD = 300_000  # bytes of new observations, which is about one whole build
+if TYPE_CHECKING:
+    from matrix.history.search import Hits, Searcher
+
+
+class Reach(NamedTuple):
+    """How many cases show what a build does. One that it lacks, or can't repeat, doesn't."""
+
+    built_in: int
+    own: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class History:
     def __init__(self, store: Store, executions: Sequence[str] = (EAGER,)) -> None:
         self.store, self.executions = store.frozen(), tuple(executions)
         self._views: dict[tuple[str, ...], History] = {}
+        self._reach: dict[MeasuredBuild, Reach] = {}
         paths = [path for table in SAME_MEASUREMENT for path in self.store.files(table)]
         # This changes whenever the history would.
         self.key = hash(tuple(map(snapshots.file_identity, paths)))
@@ -62,10 +68,9 @@ class History:
         if key == self.executions:
             return self
         if key not in self._views:
-            view = History(self.store, executions)
+            view = self._views[key] = History(self.store, executions)
             view.store, view._behaviour = self.store, self._behaviour
-            view._record = replace(self._record, executions=executions)
-            self._views[key] = view
+            view._record = self._record.under(executions)
         return self._views[key]
 
     @property
@@ -75,8 +80,22 @@ class History:
 
     def complete(self) -> "History":
         """Work out every part now, so that no later question has to wait."""
-        _ = self.cases, self.findings, self._comparer, self.timings, self.speed_changes, self.ratios
+        _ = (
+            self.observed_cases,
+            self.findings,
+            self.breaks,
+            self._comparer,
+            self._symptoms,
+            self.versions,
+        )
+        _ = self.timings, self.speed_changes, self._record.states, self._record.grid.whole()
         return self
+
+    def look_ahead(self) -> None:
+        """Work out what only some questions need."""
+        self.under(EXECUTIONS).complete()
+        self.under(COMPILED).complete()
+        _ = self._searcher, list(map(self.reach, self.builds))
 
     def snapshots(self) -> list[Snapshot]:
         """Return the derived tables, for shipping them."""
@@ -105,6 +124,11 @@ class History:
         return ordered.drop(columns="rank")
 
     @cached_property
+    def observed_cases(self) -> pd.DataFrame:
+        """Return `cases` without the workloads, which are only timed."""
+        return self.cases[self.cases["observed"]]
+
+    @cached_property
     def operators(self) -> list[str]:
         return sorted(self._behaviour["cases"]["op"].unique())
 
@@ -119,6 +143,14 @@ class History:
         found = {build.identity.version for build in self.builds}
         found.update(self.ratios["version"].unique(), self.ratios["base_version"].unique())
         return sorted(map(Version, found))
+
+    def reach(self, build: MeasuredBuild) -> Reach:
+        if build not in self._reach:
+            record = self._record
+            tells = record.tells[record.row(build)]
+            own = np.count_nonzero(tells & record.cases["own"].to_numpy())
+            self._reach[build] = Reach(int(np.count_nonzero(tells) - own), int(own))
+        return self._reach[build]
 
     def tracked(self, cases: Ids) -> list[TrackedCase]:
         """Return cases whole, with their right answers."""
@@ -148,7 +180,7 @@ class History:
     # What changed
 
     def changes(self, ops: Collection[str] | None = None) -> pd.DataFrame:
-        """Return the changes between neighbouring builds, each with its `thread`."""
+        """Return the changes between neighbouring builds, each with its `threads`."""
         if ops is None:
             return self._all_changes
         changes = self._steps
@@ -157,6 +189,11 @@ class History:
     @cached_property
     def findings(self) -> pd.DataFrame:
         return findings(self._all_changes)
+
+    @cached_property
+    def breaks(self) -> pd.DataFrame:
+        """Return the findings that broke something that training reaches, the newest first."""
+        return breaks(self._all_changes)
 
     def count_compared(
         self,
@@ -198,16 +235,13 @@ class History:
         wanted = self._of_operators(ops)
         is_superseded = wanted & self._behaviour["cases"]["superseded"].to_numpy()
         changes, coverage = compare(self._comparer, first, second, wanted & ~is_superseded)
-        steps = self._steps
-        ratios = self.ratios if ops is None else self.ratios[self.ratios["op"].isin(ops)]
-        exact, nearby = speed_between(ratios, first, second)
         return Diff(
-            changes=threads.linked_across(changes, steps, version_ranks(self._record)),
+            changes=threads.linked_across(changes, self._steps, version_ranks(self._record)),
             coverage=coverage,
             superseded=int(is_superseded.sum()),
-            speed_changes=exact[exact["significant"]],
-            speed_nearby=nearby[nearby["significant"]],
-            timed=not (exact.empty and nearby.empty),
+            speeds=self.speeds(first, second, ops),
+            ops=ops,
+            is_downgrade=_version(first) > _version(second),
         )
 
     # One case, or a few
@@ -268,13 +302,31 @@ class History:
         changes = self._steps
         return threads.of_case(tracked.case, changes[changes["case_id"] == tracked.id])
 
-    def still_wrong(self, builds: Sequence[MeasuredBuild]) -> dict[str, list[LastingFault]]:
-        """Return the faults of the last of a series' builds, by heading."""
-        return timelines.still_wrong(self._record, builds)
+    def notable(self, series: Series, cases: Ids) -> Mask:
+        """Mark the cases that changed along a series, or ever showed a symptom there."""
+        steps = self._steps
+        is_here = steps["after_id"].isin([build.id for build in series.builds])
+        changed = steps["case_id"][is_here & (steps["kind"] != Kind.ADDED)]
+        shown = symptoms.ever_shown(self._record, self._symptoms, series.builds, cases)
+        found: Mask = (shown != 0) | np.isin(cases, changed)
+        return found
 
-    def search(self, query: str) -> Hits:
-        """Return the cases for an operator, a module, a backward function or a symptom."""
-        return search(self._record, self.cases, query)
+    def ran(self, series: Series, cases: Ids) -> Mask:
+        """Mark the cases that some build of a series was given."""
+        found: Mask = (self._record.cells(series.builds, cases) != NOT_RUN).any(axis=0)
+        return found
+
+    def still_wrong(self, build: MeasuredBuild) -> pd.DataFrame:
+        """Return the cases that are at fault in a build, each with its `heading`."""
+        return faults.faulty_cases(self._record, self._symptoms, build)
+
+    def lasting(self, builds: Sequence[MeasuredBuild], cases: Ids) -> list[LastingFault]:
+        """Return the faults of the last of a series' builds in some cases, and when each began."""
+        return faults.lasting(self._comparer, builds, cases)
+
+    def search(self, text: str) -> "Hits":
+        """Return the cases that answer what someone typed or pasted, the best first."""
+        return self._searcher.search(text)
 
     # The CPU against CUDA, and eager mode against torch.compile
 
@@ -282,6 +334,9 @@ class History:
     def pairs(self) -> list[Pair]:
         """Return the builds that were measured on two targets, oldest first."""
         return disagreements.pairs_in(self._record)
+
+    def count_comparable(self, pair: Pair) -> int:
+        return int(disagreements.comparable(self._record, pair).sum())
 
     def agreement(self, pair: Pair) -> Agreement:
         record = self._record
@@ -314,17 +369,25 @@ class History:
 
     # Speed
 
-    @property
+    def speeds(
+        self, first: Version | BuildId, second: Version | BuildId, ops: Collection[str] | None
+    ) -> Speeds:
+        """Return the second build's times over the first's, in all operators or in some."""
+        ratios = self.ratios if ops is None else self.ratios[self.ratios["op"].isin(ops)]
+        has_cases = ops is None or len(ratios) > 0 or any(case.op in ops for case in workloads())
+        return Speeds(*speed_between(ratios, first, second), first != second and has_cases)
+
+    @cached_property
     def timings(self) -> pd.DataFrame:
         """Return each build's median times, which confirm nothing, oldest build first."""
         return self._in_view(self._timings["timings"])
 
-    @property
+    @cached_property
     def ratios(self) -> pd.DataFrame:
         """Return the ratio of times in each paired measurement."""
         return self._in_view(self._ratios["ratios"])
 
-    @property
+    @cached_property
     def speed_changes(self) -> pd.DataFrame:
         """Return each confirmed change of speed, for the narrowest pair that shows it."""
         return self._in_view(self._ratios["changes"])
@@ -333,7 +396,12 @@ class History:
 
     @cached_property
     def _behaviour(self) -> Snapshot:
-        return snapshots.up_to_date("behaviour", self.store, ["cases", "observations"], _behaviour)
+        def extend(base: Snapshot | None, files: Store) -> Derived:
+            from matrix.history.deriving import extended  # few commands need to import it
+
+            return extended(base, files)
+
+        return snapshots.up_to_date("behaviour", self.store, ["cases", "observations"], extend)
 
     @cached_property
     def _timings(self) -> Snapshot:
@@ -353,7 +421,18 @@ class History:
 
     @cached_property
     def _record(self) -> Record:
-        return replace(Record.from_snapshot(self._behaviour), executions=self.executions)
+        self._behaviour.decode("results", "differences", "changes", "cases", "moves", "builds")
+        return Record.from_snapshot(self._behaviour).under(self.executions)
+
+    @cached_property
+    def _symptoms(self) -> symptoms.Symptoms:
+        return symptoms.of_results(self._record)
+
+    @cached_property
+    def _searcher(self) -> "Searcher":
+        from matrix.history.search import Searcher  # few commands need to import it
+
+        return Searcher(self._record, self._symptoms, self._behaviour["disagreements"])
 
     @cached_property
     def _steps(self) -> pd.DataFrame:
@@ -361,8 +440,11 @@ class History:
         return self._in_view(self._behaviour["changes"])
 
     def _in_view(self, rows: pd.DataFrame) -> pd.DataFrame:
-        is_shown = rows["execution"].isin(self.executions)
-        return rows if is_shown.all() else rows[is_shown].reset_index(drop=True)
+        is_shown = rows["execution"].isin(self.executions).to_numpy()
+        count = np.count_nonzero(is_shown)
+        if is_shown[:count].all():  # as eager mode's rows do, and a slice copies nothing
+            return rows[:count]
+        return rows[is_shown].reset_index(drop=True)
 
     @cached_property
     def _comparer(self) -> Comparer:
@@ -378,20 +460,8 @@ class History:
         return np.full(len(of_case), True) if ops is None else of_case.isin(ops).to_numpy()
 
 
-def _behaviour(base: Snapshot | None, files: Store) -> Derived:
-    """Extend the tables that follow from cases and observations."""
-    from matrix.history.deriving import Extension, empty_record  # few commands need to import it
-
-    if sum(path.stat().st_size for path in files.files("observations")) > _WORTH_A_WORD:
-        logging.info("Judging the new results. This is done once.")
-    extension = Extension(Record.from_snapshot(base) if base else empty_record(), files)
-    comparer = Comparer(extension.record, base["differences"] if base else None)
-    comparer.forget(extension.rejudged)
-    tables = extension.record.tables()
-    tables["changes"] = comparer.between_neighbours()
-    tables["disagreements"] = disagreements.beginnings(comparer)
-    tables["differences"] = comparer.differences
-    return Derived(tables, is_whole=not extension.has_orphans)
+def _version(build: Version | BuildId) -> Version:
+    return Version(build.version) if isinstance(build, BuildId) else build
 
 
 def _with_periods(changes: pd.DataFrame) -> pd.DataFrame:

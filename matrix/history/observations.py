@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from matrix.history import disagreements
 from matrix.history.changes import Comparer
-from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
+from matrix.history.grid import NOT_RUN, Cells, Ids
+from matrix.history.record import Mask, Record
 from matrix.model import BuildId, MeasuredBuild, Target
 from matrix.store.formats import FORMATS
 from matrix.store.rows import Run

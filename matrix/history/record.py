@@ -8,8 +8,8 @@ are asked for, since a command or a page needs few of them.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,10 +17,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from packaging.version import Version
 
+from matrix.history.grid import NOT_RUN, Cells, Grid, Ids
 from matrix.history.snapshots import Snapshot
 from matrix.history.texts import Texts
 from matrix.model import (
-    TARGET,
     BuildId,
     MeasuredBuild,
     Result,
@@ -35,10 +35,6 @@ from suites.benchmarks.expectation import Expectation
 from suites.benchmarks.outcome import Outcome
 from suites.benchmarks.program import COMPILED, EXECUTIONS
 
-NOT_RUN = -1  # in the grid, in place of a result's id
-
-Ids = NDArray[np.integer] | Sequence[int]
-Cells = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 
 
@@ -47,55 +43,43 @@ class Record:
     cases: pd.DataFrame  # one row for each revision; a workload is timed, and not `observed`
     builds: pd.DataFrame  # one row for each build and target, published or the user's own
     results: pd.DataFrame  # one row for each distinct outcome of a case, with its verdict
-    grid: Cells  # by build and case
+    grid: Grid
     case_texts: Texts = field(default_factory=Texts)  # each case with its right answer
     result_texts: Texts = field(default_factory=Texts)
     executions: Sequence[str] = EXECUTIONS  # builds under any other are out of view
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot) -> "Record":
-        cases, builds, moves = snapshot["cases"], snapshot["builds"], snapshot["moves"]
-        grid = np.empty((len(builds), len(cases)), np.int32)
-        moved, results = moves["case"].to_numpy(), moves["result"].to_numpy()
-        starts = np.searchsorted(moves["build"].to_numpy(), np.arange(len(builds) + 1))
-        for build, before in _with_predecessors(builds):
-            own = slice(starts[build], starts[build + 1])
-            grid[build] = NOT_RUN if before is None else grid[before]
-            grid[build, moved[own]] = results[own]
+        cases, builds = snapshot["cases"], snapshot["builds"]
+        grid = Grid(builds, np.empty((len(builds), len(cases)), np.int32), snapshot["moves"])
         texts = Texts(snapshot["case_texts"]), Texts(snapshot["result_texts"])
         return cls(cases, builds, snapshot["results"], grid, *texts)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Return the tables of a snapshot. The grid is kept as each build's moves from the one
-        before.
-        """
-        moves = [np.zeros((3, 0), np.int32)]
-        for build, before in _with_predecessors(self.builds):
-            row = self.grid[build]
-            moved = np.flatnonzero(row != (NOT_RUN if before is None else self.grid[before]))
-            moves.append(np.array([np.full(len(moved), build), moved, row[moved]], np.int32))
+        """Return the tables of a snapshot."""
         return {
             "cases": self.cases,
             "builds": self.builds,
             "results": self.results,
             "case_texts": self.case_texts.table,
             "result_texts": self.result_texts.table,
-            "moves": pd.DataFrame(np.hstack(moves).T, columns=["build", "case", "result"]),
+            "moves": self.grid.moves(),
         }
 
     def row(self, build: MeasuredBuild) -> Cells:
         """Return the id of the build's result for every case."""
-        cells: Cells = self.grid[build.id]
+        cells: Cells = self.grid.with_rows([build.id])[build.id]
         return cells
 
     def cells(self, builds: Iterable[MeasuredBuild], cases: Ids) -> Cells:
         """Return the ids of the results, by build and case."""
         rows = np.array([build.id for build in builds], np.intp)
-        return self.grid[np.ix_(rows, np.asarray(cases, np.intp))]
+        return self.grid.with_rows(rows)[np.ix_(rows, np.asarray(cases, np.intp))]
 
     def cells_at(self, builds: Ids, cases: Ids) -> Cells:
         """Return the id of the result for each build's id and the case beside it."""
-        return self.grid[np.asarray(builds, np.intp), np.asarray(cases, np.intp)]
+        rows = np.asarray(builds, np.intp)
+        return self.grid.with_rows(rows)[rows, np.asarray(cases, np.intp)]
 
     def tracked(self, cases: Ids) -> list[TrackedCase]:
         ids = np.asarray(cases, np.intp)
@@ -126,9 +110,8 @@ class Record:
     @cached_property
     def states(self) -> NDArray[np.intp]:
         """Number each result's status and verdict, so that cells can index it. NOT_RUN has -1."""
-        return np.append(
-            pd.factorize(self.results["status"] + self.results["verdict"].fillna(""))[0], -1
-        )
+        statuses, verdicts = (pd.factorize(self.results[name])[0] for name in ("status", "verdict"))
+        return np.append(statuses * (len(Verdict) + 1) + verdicts + 1, -1)
 
     @cached_property
     def is_steady(self) -> Mask:
@@ -148,17 +131,15 @@ class Record:
         return used[:-1]
 
     @cached_property
-    def in_use(self) -> Mask:
-        return self.given_by(self.measured)
-
-    @cached_property
-    def in_published(self) -> Mask:
-        return self.given_by(build for build in self.measured if build.published)
-
-    @cached_property
     def every_build(self) -> list[MeasuredBuild]:
         """Return the builds, oldest first, whether they are in view or not."""
         return _measured_builds(self.builds)
+
+    def under(self, executions: Sequence[str]) -> "Record":
+        """Return this record with other executions in view."""
+        view = replace(self, executions=executions)
+        vars(view)["every_build"] = self.every_build  # which is the same, and slow to work out
+        return view
 
     @cached_property
     def measured(self) -> list[MeasuredBuild]:
@@ -271,11 +252,3 @@ def series_of(builds: Sequence[MeasuredBuild]) -> list[Series]:
     return sorted(
         found, key=lambda each: (each.target.is_compiled, not each.published, -size(each))
     )
-
-
-def _with_predecessors(builds: pd.DataFrame) -> Iterator[tuple[int, int | None]]:
-    """Yield each build's id, with that of the build that was added before it on its target."""
-    latest: dict[tuple[str, ...], int] = {}
-    for build, target in enumerate(builds[TARGET].itertuples(index=False)):
-        yield build, latest.get(target)
-        latest[target] = build

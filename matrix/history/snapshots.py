@@ -17,6 +17,7 @@ import tomllib
 import uuid
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,7 +48,10 @@ HISTORY_CODE = (
     *SUITE_CODE,
     *("suites/workloads.py", "suites/benchmarks/outcome.py", "suites/benchmarks/support.py"),
     *("suites/benchmarks/differences.py", "suites/benchmarks/judge.py", "suites/allowances.py"),
-    *("matrix/history/*.py", "matrix/store/*.py", "matrix/model.py", "matrix/operators.*"),
+    *("matrix/store/*.py", "matrix/model.py", "matrix/operators.*"),
+    *(f"matrix/history/{name}.py" for name in ("changes", "deriving", "disagreements", "grid")),
+    *(f"matrix/history/{name}.py" for name in ("record", "snapshots", "speed", "suite", "texts")),
+    "matrix/history/wording.py",
 )
 _MANIFEST = "manifest.json"
 _SOURCES = "sources.json"
@@ -82,6 +86,11 @@ class Snapshot:
             file = pq.ParquetFile(pa.BufferReader(self.encoded[table]))
             self.frames[table] = file.read().to_pandas()
         return self.frames[table]
+
+    def decode(self, *tables: str) -> None:
+        """Decode several tables side by side, which is quicker than asking for each in turn."""
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self.__getitem__, tables))
 
     @property
     def tables(self) -> list[str]:

@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 import statistics
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,24 @@ _TIMES = ("seconds", "low", "high")
 _NEEDED = [*SAME_CHAIN, "case", "before", "after", "ratio", "low", "high", "kind", "sentence"]
 _NEEDED += ["seconds_before"]
 _COLUMNS = ["case", "pass", "device", "machine", "build", *_TIMES, "kind", "step"]
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """One build's times over another's."""
+
+    exact: pd.DataFrame  # the ratios of these very builds
+    nearby: pd.DataFrame  # those of other patches of the two minors, where these weren't timed
+    can_be_timed: bool  # the builds are two, and a timed case is among those asked about
+
+    @property
+    def every(self) -> pd.DataFrame:
+        return pd.concat([self.exact, self.nearby])
+
+    @property
+    def confirmed(self) -> pd.DataFrame:
+        every = self.every
+        return every[every["significant"]]
 
 
 def speed_between(

@@ -4,7 +4,8 @@ import fnmatch
 import functools
 import re
 import tomllib
-from collections.abc import Hashable
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ def of_case(case: Case, changes: pd.DataFrame) -> list[Thread]:
     """Return the threads about a built-in case's changes, and those about what it does."""
     if case.own:
         return []
-    on_changes = set(linked(changes)["thread"])
+    on_changes = {thread for threads in linked(changes)["threads"] for thread in threads}
     return [
         thread
         for thread in all_threads()
@@ -43,7 +44,7 @@ def of_case(case: Case, changes: pd.DataFrame) -> list[Thread]:
 
 def between(case: Case | None, ops: list[str], before: Version, after: Version) -> list[Thread]:
     """Return a built-in case's threads, or for a user's code those on its operators meanwhile."""
-    dated = [t for t in all_threads() if t.release and before < Version(t.release) <= after]
+    dated = [thread for release, thread in _dated() if before < release <= after]
     if case and not case.own:
         lasting = [thread for thread in all_threads() if not thread.release]
         return [thread for thread in (*dated, *lasting) if names_in(thread).match(case.name)]
@@ -52,32 +53,49 @@ def between(case: Case | None, ops: list[str], before: Version, after: Version) 
 
 
 def linked(changes: pd.DataFrame) -> pd.DataFrame:
-    """Give each change between neighbours the `thread` whose release lies between them, if any."""
-    candidates = changes[~changes["own"] & (changes["kind"] != Kind.ADDED)]
-    dated = [(Version(thread.release), thread) for thread in all_threads() if thread.release]
-    found: dict[Hashable, Thread] = {}
-    for _, step in candidates[["before", "after", "case"]].groupby(["before", "after"]):
-        before, after = map(version_of, step.iloc[0, :2])
-        inside = [thread for release, thread in dated if before < release <= after]
-        names = step["case"].to_dict() if inside else {}
-        for thread in inside:
-            matches = names_in(thread).match
-            found |= {row: thread for row, name in names.items() if matches(name)}
-    return changes.assign(thread=pd.Series(found, dtype=object))
+    """Give each change between neighbours the `threads` whose releases lie between them."""
+    is_candidate = (~changes["own"] & (changes["kind"] != Kind.ADDED)).to_numpy()
+    steps = changes[["before", "after", "case"]].reset_index(drop=True)[is_candidate]
+    rows, names = steps.index.tolist(), steps["case"].tolist()
+    found: list[tuple[Thread, ...]] = [()] * len(changes)
+    for members in steps.groupby(["before", "after"]).indices.values():
+        before, after = map(version_of, steps.iloc[members[0], :2])
+        for release, thread in _dated():
+            if before < release <= after:
+                for at in members:
+                    if names_in(thread).match(names[at]):
+                        found[rows[at]] += (thread,)
+    return changes.assign(threads=pd.Series(found, changes.index, object))
 
 
 def linked_across(
     changes: pd.DataFrame, steps: pd.DataFrame, ranks: NDArray[np.intp]
 ) -> pd.DataFrame:
-    """Give each change between any two builds the `thread` of its last step between them.
+    """Give each change between any two builds the `threads` of all its steps between them.
 
-    `steps` are the changes between neighbours, and `ranks` orders the builds' ids by version.
+    `steps` are the changes between neighbours, and `ranks` orders the builds' ids by version. If
+    the second build is the older one, each thread is marked as `undone`.
     """
     ends = ranks[changes[["before_id", "after_id"]].to_numpy(int)]
-    steps = steps[steps["case_id"].isin(changes["case_id"]) & ~steps["repeats"]]
-    steps = steps[ranks[steps["before_id"]] >= ends.min(initial=len(ranks))]
-    steps = steps[ranks[steps["after_id"]] <= ends.max(initial=0)]
-    steps = steps.sort_values("track", ascending=False, kind="stable")  # the published ones last
-    key = ["case_id", *ON_ANY_HARDWARE]
-    last = linked(steps.drop_duplicates(key, keep="last"))
-    return changes.merge(last[[*key, "thread"]], how="left")
+    is_inside = ranks[steps["before_id"]] >= ends.min(initial=len(ranks))
+    is_inside &= ranks[steps["after_id"]] <= ends.max(initial=0)
+    steps = linked(steps[is_inside & steps["case_id"].isin(changes["case_id"]) & ~steps["repeats"]])
+    of_case: dict[tuple[object, ...], dict[Thread, None]] = {}
+    for key, threads in zip(_keys(steps), steps["threads"].tolist(), strict=True):
+        of_case.setdefault(key, {}).update(dict.fromkeys(threads))
+    found = []
+    for key, is_downgrade in zip(_keys(changes), ends[:, 0] > ends[:, 1], strict=True):
+        threads = sorted(of_case.get(key, ()), key=lambda thread: Version(str(thread.release)))
+        found.append(tuple(replace(t, undone=True) if is_downgrade else t for t in threads))
+    return changes.assign(threads=pd.Series(found, changes.index, object))
+
+
+@functools.cache
+def _dated() -> list[tuple[Version, Thread]]:
+    """Return the threads about a change, each with its release, the oldest first."""
+    dated = [(Version(thread.release), thread) for thread in all_threads() if thread.release]
+    return sorted(dated, key=lambda each: each[0])
+
+
+def _keys(changes: pd.DataFrame) -> Iterator[tuple[object, ...]]:
+    return zip(*(changes[name].tolist() for name in ("case_id", *ON_ANY_HARDWARE)), strict=True)

@@ -1,4 +1,4 @@
-"""What cases did along a series of builds, and what is still wrong at its end."""
+"""What cases did along a series of builds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,13 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from matrix.history.record import NOT_RUN, Cells, Ids, Mask, Record
+from matrix.history.grid import NOT_RUN, Cells, Ids
+from matrix.history.record import Mask, Record
 from matrix.model import MeasuredBuild, Result, Series, Status, TrackedCase, Verdict
-from suites.benchmarks.case import IMPACTS
 from suites.benchmarks.expectation import Expectation
-
-CRASHES, WRONG, EXPLOSIONS = "Crashes and hangs", "Wrong results", "Silent explosions"
-OWN = "Your own cases"
 
 
 @dataclass(frozen=True)
@@ -48,21 +45,11 @@ class Timeline:
 
     @property
     def is_notable(self) -> bool:
-        """Say whether the case ever changed, went wrong or exploded."""
+        """Say whether the case ever changed, went wrong, or gave NaN, inf or an explosion."""
         ran = [result for result in self.results if result.status != Status.UNSUPPORTED]
-        is_faulty = any(each.verdict == Verdict.WRONG or "huge" in each.flags for each in ran)
-        return len(ran) > 1 or is_faulty
-
-
-@dataclass(frozen=True)
-class LastingFault:
-    """A case that is at fault in a build, and the unbroken run of builds in which it has been."""
-
-    tracked: TrackedCase
-    result: Result
-    builds: Sequence[MeasuredBuild]
-    before: MeasuredBuild | None  # the last build that did otherwise
-    is_new_there: bool  # whether that build couldn't run the case at all
+        is_wrong = any(each.verdict == Verdict.WRONG for each in ran)
+        is_flagged = any({"nan", "inf", "huge"} & set(each.flags) for each in ran)
+        return len(ran) > 1 or is_wrong or is_flagged
 
 
 def series_with(record: Record, cases: Ids | None) -> list[Series]:
@@ -156,48 +143,3 @@ def _look(result: Result) -> str:
         return f"{outcome.status} {result.verdict}"
     values = [[value + 0.0 for value in part] for part in (outcome.output or (), outcome.flat_grad)]
     return repr((outcome.status, outcome.error, outcome.shape, values, result.verdict))
-
-
-def still_wrong(record: Record, builds: Sequence[MeasuredBuild]) -> dict[str, list[LastingFault]]:
-    """Return the faults of the last of the builds, by heading, the likeliest to be met first."""
-    results = record.results
-    ends = record.has_status(Status.CRASHED, Status.TIMED_OUT) & record.is_steady
-    is_wrong = record.where(results["verdict"] == Verdict.WRONG)
-    is_huge = record.where(results["flags"].str.contains("huge"))
-    is_huge &= ~is_wrong & record.has_status(Status.RAN)
-    latest = record.row(builds[-1])
-    wanted = ~record.cases["own"].to_numpy()
-    is_users = ~wanted & ~record.cases["superseded"].to_numpy()
-    found = {
-        CRASHES: _lasting(record, builds, ends[latest] & wanted, ends),
-        WRONG: _lasting(record, builds, (is_wrong & ~ends)[latest] & wanted, is_wrong),
-        EXPLOSIONS: _lasting(record, builds, is_huge[latest] & wanted, is_huge),
-    }
-    is_amiss = is_wrong | ends | is_huge
-    if own := _lasting(record, builds, is_amiss[latest] & is_users, is_amiss):
-        found[OWN] = own
-    return found
-
-
-def _lasting(
-    record: Record, builds: Sequence[MeasuredBuild], chosen: Mask, is_fault: Mask
-) -> list[LastingFault]:
-    cases = np.flatnonzero(chosen)
-    cells = record.cells(builds, cases)
-    holds, lacks = is_fault[cells], record.has_status(Status.UNSUPPORTED)[cells]
-    does_otherwise = record.is_steady[cells] & ~holds
-    results, faults = record.decoded(cells[-1]), []
-    for at, tracked in enumerate(record.tracked(cases)):
-        last = max(_marked(does_otherwise[:, at]), default=-1)
-        run = [builds[row] for row in _marked(holds[:, at]) if row > last]
-        before = builds[last] if last >= 0 else None
-        is_new_there = before is not None and bool(lacks[last, at])
-        faults.append(LastingFault(tracked, results[cells[-1, at]], run, before, is_new_there))
-
-    def prominence(fault: LastingFault) -> tuple[object, ...]:
-        case = fault.tracked.case
-        is_varied = case.way != "reverse", bool(case.layout), case.dtype != "float32"
-        names = len(case.name), case.op, case.name, case.dtype
-        return IMPACTS.index(case.impact), not case.title, *is_varied, -len(fault.builds), *names
-
-    return sorted(faults, key=prominence)

@@ -12,7 +12,7 @@ from matrix.builds.index import Index
 from matrix.errors import Unavailable
 from matrix.folders import PUBLISHED
 from matrix.history import wording
-from matrix.history.changes import findings
+from matrix.history.findings import findings
 from matrix.history.history import History
 from matrix.measure.measurer import Measurer, observe_again
 from matrix.model import Target

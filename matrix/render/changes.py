@@ -1,29 +1,26 @@
-"""Changes of behaviour and of speed as rows, as text for a terminal, and as Markdown."""
+"""Changes of behaviour and of speed as rows, and as text for a terminal."""
 
-import io
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from matrix.history import changes as behaviour
 from matrix.history import speed, wording
-from matrix.history.changes import STEP, findings
-from matrix.history.diff import Diff
-from matrix.model import ON_ANY_HARDWARE, Change, Kind, Row, Target, Thread
-from matrix.render.data import records, write_csv
-from matrix.render.text import aligned, code, fenced, table
-
-UNCHECKED_OWN = "These cases of yours couldn't be checked:"
+from matrix.history.changes import STEP
+from matrix.history.findings import findings
+from matrix.model import Change, Kind, Row, Target, Thread
+from matrix.render.data import records
+from matrix.render.text import aligned
+from suites.benchmarks.case import EXTREME
 
 INDENT = " " * 10
+CONFIRMED = (
+    f"A change is confirmed when its whole 95% interval lies beyond {speed.SMALLEST_CHANGE:g}× "
+    f"either way, after at least {speed.ROUNDS_FOR_A_CLAIM} rounds. Across several releases, one "
+    "of the steps has to be confirmed too. An unconfirmed ratio doesn't mean that nothing changed."
+)
 _FEW = 3
-_UNCHECKED = 20  # cases that are named
 _PLACES = 10  # listed for one operator
-_CSV = [
-    *("kind", "op", "case", "dtype", "device", "hardware", "before", "after", "sentence"),
-    *("verdict_before", "verdict_after", "ratio", "low", "high"),
-    *("upstream", "intended", "upstream_note", "own", "error"),
-]
 
 Places = Mapping[str, Sequence[str]]  # by operator, where a user's code uses it
 
@@ -40,12 +37,13 @@ def as_changes(rows: pd.DataFrame) -> list[Change]:
             before=row["before"],
             after=row["after"],
             adjacent=row["adjacent"],
+            impact=row["impact"],
             sentence=row["sentence"],
             error=row["error"],
             own=row["own"],
             superseded=row["superseded"],
             also_on=row["also_on"],
-            thread=row["thread"],
+            threads=row["threads"],
             tally=row.get("cases", ""),
         )
         for row in records(rows)
@@ -56,20 +54,38 @@ def public_rows(changes: pd.DataFrame, speed_changes: pd.DataFrame) -> list[Row]
     """Return the rows of `--json`: the changes of behaviour, and then those of speed."""
     listed = changes[changes["listed"].fillna(True)]
     listed = listed.assign(repeats=listed["repeats"] & listed["listed"].isna())
-    rows = records(listed[[*behaviour.PUBLIC, "thread"]])
+    rows = records(listed[[*behaviour.PUBLIC, "threads"]])
     for row in rows:
-        thread = row.pop("thread")
-        row["upstream"] = thread and thread.url
-        row["intended"] = thread and thread.intended
-        row["upstream_note"] = thread and thread.note
+        threads = row.pop("threads")
+        last = threads[-1] if threads else None
+        row["upstream"] = last and last.url
+        row["intended"] = last.intended if last and not last.undone else None
+        row["upstream_note"] = last and note(last)
+        row["threads"] = [thread.url for thread in threads]
     return rows + records(speed_changes[speed.PUBLIC])
 
 
 def intent(thread: Thread) -> str:
     """Say in a few words whether a thread says that the behaviour was meant."""
+    if thread.undone:
+        return f"undoes a change of {thread.release}"
     if thread.intended is None:
         return "intent not stated"
     return "intended" if thread.intended else "not intended"
+
+
+def dated_intent(thread: Thread, change: Change) -> str:
+    """Return `intent`, with the thread's release if the change spans several."""
+    if change.adjacent or thread.undone or not thread.release:
+        return intent(thread)
+    return f"in {thread.release}, {intent(thread)}"
+
+
+def note(thread: Thread) -> str:
+    """Return a thread's note. For a downgrade, it tells of the change that is taken back."""
+    if thread.undone:
+        return f"Going back undoes what {thread.release} did. The thread on that: {thread.note}"
+    return thread.note
 
 
 def changes_text(
@@ -91,9 +107,9 @@ def changes_text(
         lines = _behaviour_lines(as_changes(rows), each or in_full, unlisted)
         blocks.append("\n".join([wording.step(rows.iloc[0]), *lines]))
     pairs = speed_changes.groupby([*STEP, *speed.TIMED_BY], sort=False)
-    is_long = pairs.ngroups > _FEW and not each  # speed would bury the changes of behaviour
+    is_long = (pairs.ngroups > _FEW or not in_full) and not each  # it would bury the behaviour
     for _, rows in pairs:
-        shown = records(rows if (each or in_full) and not is_long else speed.leading(rows))
+        shown = records(speed.leading(rows) if is_long else rows)
         lines = [f"Speed. {wording.step(shown[0])}.{wording.pythons(shown[0])}"]
         for row in shown[:_FEW] if is_long else shown:
             details = row["case"], wording.whose(row["own"]), row.get("cases", "")
@@ -106,28 +122,36 @@ def changes_text(
 
 
 def _behaviour_lines(
-    changes: list[Change], spell_out_added: bool, unlisted: dict[str, Sequence[str]]
+    changes: list[Change], in_full: bool, unlisted: dict[str, Sequence[str]]
 ) -> list[str]:
     """Return the lines under one heading. An operator's thread is given only once there."""
-    lines, folded, told = [], [], set()
+    lines, added, extreme, told = [], [], [], set[tuple[str, str]]()
+    folds = not in_full and sum(change.impact == EXTREME for change in changes) > 1
     for change in changes:
-        if change.kind == Kind.ADDED and not (spell_out_added or change.own):
-            folded.append(change.op)
-            continue
-        whose = wording.whose(change.own, change.superseded)
-        lines.append(entry(change.kind, change.sentence, change.case, whose, change.tally))
-        if change.error:
-            lines.append(f"{INDENT}{change.error}")
-        if change.also_on:
-            lines.append(f"{INDENT}also seen on {change.also_on}")
-        if change.thread and (change.op, change.thread.url) not in told:
-            told.add((change.op, change.thread.url))
-            lines.append(f"{INDENT}{intent(change.thread)}: {change.thread.url}")
-            lines.append(f"{INDENT}{change.thread.note}")
-        lines += _place_lines(unlisted.pop(change.op, ()))
-    if folded:
-        lines.append(f"  {Kind.ADDED:<8}cases that now run, of {', '.join(sorted(set(folded)))}")
+        if change.kind == Kind.ADDED and not (in_full or change.own):
+            added.append(change.op)
+        elif change.impact == EXTREME and folds and not change.own:
+            extreme.append(change.op)
+        else:
+            lines += change_lines(change, told)
+            lines += _place_lines(unlisted.pop(change.op, ()))
+    if extreme:
+        lines.append(f"  extreme only at NaN, inf, overflow or empty inputs: {', '.join(extreme)}")
+    if added:
+        lines.append(f"  {Kind.ADDED:<8}cases that now run, of {', '.join(sorted(set(added)))}")
     return lines
+
+
+def change_lines(change: Change, told: set[tuple[str, str]]) -> list[str]:
+    """Return the lines for one change, and add its threads to those that are `told`."""
+    whose = wording.whose(change.own, change.superseded)
+    lines = [change.error, change.also_on and f"also seen on {change.also_on}"]
+    for thread in change.threads:
+        if (change.op, thread.url) not in told:
+            told.add((change.op, thread.url))
+            lines += [f"{dated_intent(thread, change)}: {thread.url}", note(thread)]
+    first = entry(change.kind, change.sentence, change.case, whose, change.tally)
+    return [first, *(INDENT + line for line in lines if line)]
 
 
 def entry(kind: str, sentence: str, *details: str) -> str:
@@ -154,75 +178,3 @@ def ratio_table(ratios: pd.DataFrame) -> str:
         names = [row["case"], wording.pass_name(row["pass"])]
         lines.append([*names, *times, wording.ratio(row), wording.interval(row), verdict])
     return f"{title}{wording.pythons(first)}\n{aligned(lines)}"
-
-
-def diff_as_csv(found: Diff) -> str:
-    rows = public_rows(found.changes, found.all_speed_changes)
-    rows = [row for row in rows if not row.get("repeats")]
-    file = io.StringIO()
-    write_csv([dict.fromkeys(_CSV) | row for row in rows], _CSV, file)
-    return file.getvalue()
-
-
-def diff_as_markdown(found: Diff, first: str, second: str, has_gaps: bool) -> str:
-    parts = [f"# What changes from torch {code(first)} to {code(second)}", tally(found)]
-    parts += map(code, found.coverage.warnings)
-    if has_gaps:
-        parts.append("This may be incomplete, since part of the store couldn't be read.")
-    if found.coverage.unchecked_own:
-        parts += [UNCHECKED_OWN, fenced("\n".join(unchecked_own(found)))]
-    if not found.changes.empty:
-        rows = map(_markdown_cells, as_changes(findings(found.changes)))
-        parts.append(table(["Kind", "Change", "Case", "Cases", "Upstream"], rows))
-    for changes in (found.speed_changes, found.speed_nearby):
-        for _, pair in changes.groupby(["before", "after", "device", *speed.TIMED_BY]):
-            lines = [[row["kind"], code(row["sentence"])] for row in records(speed.leading(pair))]
-            parts += [f"## Speed. {code(wording.step(pair.iloc[0]))}", table(["Kind", ""], lines)]
-    return "\n\n".join([*parts, *speed_notes(found)]) + "\n"
-
-
-def _markdown_cells(finding: Change) -> list[str]:
-    link = f"[{intent(finding.thread)}]({finding.thread.url})" if finding.thread else ""
-    said = " ".join(code(text) for text in (finding.sentence, finding.error) if text)
-    name = f"{code(finding.case)} {wording.whose(finding.own)}".strip()
-    return [finding.kind, said, name, finding.tally, link]
-
-
-def tally(found: Diff) -> str:
-    """Say how many cases differ, and account for those that couldn't be compared."""
-    coverage, differing = found.coverage, found.differing
-    count = len(differing.drop_duplicates(["revision", *ON_ANY_HARDWARE]))
-    compared = wording.count(found.compared, "compared case")
-    leads = differing.drop_duplicates(["op", "own", *ON_ANY_HARDWARE])
-    in_findings = wording.count(len(leads), "finding")
-    parts = [f"{count:,} of {compared} {'differs' if count == 1 else 'differ'}, in {in_findings}."]
-    if not found.compared:
-        parts = ["No case could be compared."]
-    left_out = {
-        "that only the second build can run": coverage.added,
-        "that both builds refuse or lack, or that gave no steady result": coverage.refused,
-        "that only one of the builds was measured on": coverage.one_sided,
-        "of yours from before an edit": found.superseded,
-    }
-    if reasons := [f"{number:,} {why}" for why, number in left_out.items() if number]:
-        parts.append(f"Not compared: {'; '.join(reasons)}.")
-    return " ".join(parts)
-
-
-def unchecked_own(found: Diff) -> list[str]:
-    """Name the user's cases that a diff couldn't check, each with what the builds did."""
-    reasons = [f"{case.name} ({case.dtype}): {why}" for case, why in found.coverage.unchecked_own]
-    if len(reasons) <= _UNCHECKED:
-        return reasons
-    return [*reasons[:_UNCHECKED], f"and {len(reasons) - _UNCHECKED:,} more"]
-
-
-def speed_notes(found: Diff) -> list[str]:
-    """Say what a reader has to know about the speeds of a diff, or about their absence."""
-    if not found.timed:
-        return ["Speed: not run for this pair. `gradwatch time` measures it."]
-    if not found.speed_nearby.empty:
-        return ["These two weren't both timed, so the speeds are of the patches that were."]
-    if found.speed_changes.empty:
-        return ["Speed: no confirmed change."]
-    return []

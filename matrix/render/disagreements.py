@@ -4,7 +4,7 @@ import pandas as pd
 
 from matrix.history import disagreements, wording
 from matrix.history.disagreements import BOTH, NEITHER, sides
-from matrix.model import Row, Target, Verdict
+from matrix.model import TARGET, Row, Target, Verdict
 from matrix.render.changes import INDENT, entry
 from matrix.render.data import records
 from suites.benchmarks.program import AOT_EAGER, EAGER, INDUCTOR
@@ -71,6 +71,16 @@ def text(apart: pd.DataFrame, each: bool) -> str:
             lines += [INDENT + each for each in (row["error"], explanation(row)) if each]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
+
+
+def brief(apart: pd.DataFrame) -> str:
+    """Sum up disagreements in a line for each target."""
+    lines = []
+    for _, rows in apart.groupby(TARGET, sort=False):
+        count = wording.count(rows["revision"].nunique(), "case")
+        way = direction(Target.of(rows.iloc[0]))
+        lines.append(f"Results differ {way}, in {count} of {operators_named(rows)}.")
+    return "\n".join(lines)
 
 
 def operators_named(rows: pd.DataFrame) -> str:

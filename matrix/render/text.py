@@ -17,6 +17,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def shortened(text: str, most: int) -> str:
+    """Cut a text that is longer than so many characters, and show that it was cut."""
+    return text if len(text) <= most else f"{text[: most - 1].rstrip()}…"
+
+
 def code(text: str) -> str:
     """Return a code span. Escaping wouldn't do, as GitHub links an escaped @name all the same."""
     line = " ".join(printable(text).split())

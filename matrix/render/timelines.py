@@ -1,16 +1,24 @@
 """What a case did over the builds, in words and tables, and whether torch is to blame for it."""
 
 import itertools
+import math
+import re
 from collections.abc import Sequence
 
 from matrix.history import wording
-from matrix.history.timelines import LastingFault, Span, Timeline
+from matrix.history.faults import LastingFault
+from matrix.history.timelines import Span, Timeline
 from matrix.model import RIGHT, MeasuredBuild, Row, Status, Thread, TrackedCase, Verdict
 from matrix.render.changes import intent
 from matrix.render.text import aligned
 from suites.advice import Advice, advice_on_failure
-from suites.benchmarks.case import IMPACTS, Case
+from suites.benchmarks.case import EXTREME, IMPACTS, Case
 from suites.benchmarks.conditions import in_words
+from suites.benchmarks.outcome import Outcome
+
+# What sets a point's other cases apart, at the end of their names.
+_VARIED = re.compile(r"-(in-long|forward|second)$")
+BY_CPU = "At a singular matrix the result depends on rounding, so another CPU may give another."
 
 
 def extent(builds: Sequence[MeasuredBuild]) -> str:
@@ -25,11 +33,20 @@ def story(timeline: Timeline) -> str:
     told: list[tuple[str, list[MeasuredBuild]]] = []
     for span in timeline.spans:
         if span.result and span.result.tells:
-            summary = wording.summary(span.result.outcome)
+            summary = gradient_in_brief(span.result.outcome)
             if not told or told[-1][0] != summary:
                 told.append((summary, []))
             told[-1][1].extend(span.builds)
     return ", then ".join(f"{what} in {extent(builds)}" for what, builds in told)
+
+
+def gradient_in_brief(outcome: Outcome) -> str:
+    """Return the gradient, and say so if it is finite while the output isn't."""
+    summary = wording.summary(outcome)
+    lost = [value for value in outcome.output or () if not math.isfinite(value)]
+    if lost and outcome.status == Status.RAN and all(map(math.isfinite, outcome.flat_grad)):
+        return f"{summary} with an output of {wording.brief(lost)}"
+    return summary
 
 
 def blame(timeline: Timeline) -> str:
@@ -105,15 +122,22 @@ def _runs_of_verdicts(timeline: Timeline) -> list[tuple[Verdict, list[MeasuredBu
 
 
 def since(fault: LastingFault) -> str:
-    """Say when a lasting fault began, as exactly as the measured builds allow."""
+    """Say when a lasting fault's present result began, as exactly as the measured builds allow."""
     first = fault.builds[0]
-    if fault.before is None:
+    if fault.before is None or fault.result_before is None:
         return f"{first.label} or earlier"
+    when = first.label
     if not first.follows(fault.before):
-        return f"between {fault.before.label} and {first.label}"
+        when = f"between {fault.before.label} and {first.label}"
     if fault.is_new_there:
-        return f"{first.label}, where it first ran"
-    return first.label
+        return f"{when}, where it first ran"
+    if fault.result_before.verdict == Verdict.WRONG:
+        return f"{when}; before that it was wrong in another way"
+    return when
+
+
+def depends_on_the_cpu(case: Case) -> bool:
+    return '["singular"]' in case.condition
 
 
 def advice(timeline: Timeline) -> Advice:
@@ -194,7 +218,7 @@ def case_text(
         lines += ["", said, aligned(table)]
     for thread in threads:
         lines += ["", f"Upstream, {intent(thread)}: {thread.url}", thread.note]
-    notes = [culprits(timelines[0]), advice(timelines[0]).text]
+    notes = [BY_CPU * depends_on_the_cpu(case), culprits(timelines[0]), advice(timelines[0]).text]
     if safe_form:
         safe = safe_form[0].tracked.case
         lead = "" if safe.name == case.name else f"The safe form, {safe.name}, is {safe.expr}. "
@@ -221,12 +245,10 @@ def _exact_cells(case: Case, span: Span) -> list[str]:
 
 def cases_text(timelines: Sequence[Timeline], each: bool) -> str:
     """Lay out several cases of one series. Unless `each`, those that stay right are counted."""
-    shown = [
-        timeline
-        for timeline in timelines
-        if each or timeline.is_notable or timeline.tracked.case.own
-    ]
-    shown.sort(key=lambda each: (IMPACTS.index(each.tracked.case.impact), each.tracked.case.probed))
+    wanted = [t for t in timelines if each or t.is_notable or t.tracked.case.own]
+    extreme = [t for t in wanted if t.tracked.case.impact == EXTREME and not t.tracked.case.own]
+    folded = {t.tracked.id for t in extreme if not (each or t.tracked.case.title)}
+    shown = sorted((t for t in wanted if t.tracked.id not in folded), key=_prominence)
     variants = [] if each else _variants(shown)
     table = [["case", "version", "verdict", "derivative", "call"]]
     for timeline in shown:
@@ -241,26 +263,41 @@ def cases_text(timelines: Sequence[Timeline], each: bool) -> str:
     if variants:
         count = wording.count(len(variants), "more case")
         lines.append(f"{count} of those calls had the same verdicts. --each lists them.")
-    listed = {timeline.tracked.id for timeline in shown}
+    if folded:
+        count = wording.count(len(folded), "case")
+        lines.append(
+            f"{count} with NaN, inf, overflow or an empty tensor as input changed or went amiss. "
+            "--each lists them."
+        )
+    listed = {timeline.tracked.id for timeline in wanted}
     rest = [timeline for timeline in timelines if timeline.tracked.id not in listed]
     if steady := sum(timeline.has_run for timeline in rest):
-        lines.append(
-            f"{wording.count(steady, 'case')} never changed or went wrong. --each lists them."
-        )
+        count = wording.count(steady, "case")
+        lines.append(f"{count} never changed, went wrong or gave NaN or inf. --each lists them.")
     if steady < len(rest):
         lines.append(f"{wording.count(len(rest) - steady, 'case')} couldn't run on any build.")
     return "\n".join(lines)
 
 
+def _prominence(timeline: Timeline) -> tuple[bool, bool, bool, int]:
+    case = timeline.tracked.case
+    return case.impact == EXTREME, not case.title, case.probed, IMPACTS.index(case.impact)
+
+
 def _variants(timelines: Sequence[Timeline]) -> list[int]:
     """Return the ids of the cases that only repeat the verdicts of an earlier one of their form."""
-    seen, repeating = set(), []
+    seen, repeating = set[tuple[object, ...]](), []
     for timeline in timelines:
         case = timeline.tracked.case
         judged = [span for span in timeline.spans if span.result and span.result.tells]
         verdicts = {(span.builds[-1], span.result and span.result.verdict) for span in judged}
-        key = (*case.name.split("-")[:2], frozenset(verdicts))  # a name starts with its form's
-        if case.probed and key in seen:
+        key: tuple[object, ...] = (
+            *case.name.split("-")[:2],
+            frozenset(verdicts),
+        )  # a name starts with its form's
+        if not case.probed:
+            key = (_VARIED.sub("", case.name), frozenset(verdicts))
+        if key in seen and not case.own:
             repeating.append(timeline.tracked.id)
         seen.add(key)
     return repeating
@@ -272,7 +309,7 @@ def _brief_cells(span: Span) -> list[str]:
     outcome = span.result.outcome
     if not span.result.tells:
         return [outcome.status, ""]
-    return [span.result.verdict or outcome.status, wording.summary(outcome)]
+    return [span.result.verdict or outcome.status, gradient_in_brief(outcome)]
 
 
 def public_rows(timeline: Timeline) -> list[Row]:

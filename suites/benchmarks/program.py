@@ -107,9 +107,7 @@ for _name, _run in [("eager", _function), ("{execution}", _compiled)]:
         print(torch.__version__, _name, "raises", repr(error))"""
 
 # The runner stores 0 for an input that the result doesn't depend on, where torch gives None.
-_ZERO_IF_UNUSED = (
-    "grads = [torch.zeros_like(t) if g is None else g for g, t in zip(grads, [{wrt}])]"
-)
+_ZERO_FOR_NONE = "grads = [torch.zeros_like(t) if g is None else g for g, t in zip(grads, [{wrt}])]"
 # The runner turns TF32 off through its environment. By default cuDNN would use it.
 _WITHOUT_TF32 = "torch.backends.cudnn.allow_tf32 = False"
 
@@ -186,7 +184,7 @@ def reproducer(case: Case, device: str, several: bool = False, execution: str = 
     if execution != EAGER:
         stages = compiled_program(case, device, execution, several)
         stages = stages._replace(forward=stages.forward.replace("_compiled(", "_run(", 1))
-    setup, *each_time = [*stages, _ZERO_IF_UNUSED.format(wrt=", ".join(case.wrt))]
+    setup, *each_time = [*stages, _ZERO_FOR_NONE.format(wrt=", ".join(case.wrt))]
     if execution == EAGER:
         return _script([setup, *each_time, "print(torch.__version__, result, grads)"], device)
     indented = textwrap.indent("\n".join(each_time), " " * 8)
