@@ -13,7 +13,7 @@ from app.views import nights, wrong
 from matrix.history import wording
 from matrix.history.changes import STEP, period
 from matrix.history.faults import WRONG
-from matrix.history.findings import findings, newest_first
+from matrix.history.findings import findings, main_breaks, newest_first
 from matrix.history.history import History
 from matrix.history.speed import TIMED_BY
 from matrix.model import Kind, MeasuredBuild, Series
@@ -104,8 +104,7 @@ def _breaks(history: History, series: Series) -> list[Html]:
     if found.empty:
         return []
     is_published = found["after_id"].isin([b.id for b in series.builds if b.published])
-    # One cause can break many operators in one release, so each release has one line.
-    shown = found.drop_duplicates("after").groupby(is_published, sort=False).head(_LEADING)
+    shown = pd.concat(main_breaks(found[is_published == each], _LEADING) for each in (False, True))
     every = markup.link("Everything that broke", "", kind=Kind.BROKE, device=series.name)
     table = tables.changes(shown, tables.link_to_cases(series), when=True)
     return [tag("h2", "What broke lately"), table, tag("p", every)]

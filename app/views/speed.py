@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 from packaging.version import Version
@@ -20,8 +21,12 @@ from suites.workloads import SIZES
 
 _PASSES = ["forward_backward", "forward"]
 _YOURS = ", your runs"
-_ROWS = 40  # builds, on one page of a table
+_RELEASES, _BUILDS = 40, 12  # on one page of the published ratios, and of any other table
 _NIGHTLIES = 20  # the latest, which a chart has room for
+_OF_A_STEP = [
+    *("case", "before", "after", "python_before", "python_after"),
+    *("ratio", "low", "high", "significant", "kind"),
+]
 _CHART = (
     "Each build was timed in turns with an older one. A bar is that step's 95% interval, and "
     "▲ and ▼ mark confirmed changes. Small errors add up along a line, so trust the steps."
@@ -101,7 +106,7 @@ def _by_build(op: str, ratios: pd.DataFrame) -> None:
     for at, ((yours, *_), rows) in enumerate(ratios.groupby([*TIMED_BY, *TARGET])):
         heading = f"Step by step: {op} on {Target.of(rows.iloc[0])}{_YOURS if yours else ''}"
         markup.show(tag("h2", heading), markup.remark(_CHART))
-        _charts(levels(rows))
+        _charts(rows)
         markup.show(_steps(rows, f"page{at or ''}"))
 
 
@@ -110,7 +115,7 @@ def absolute_times(times: pd.DataFrame) -> list[Html]:
     for at, ((device, yours, _), rows) in enumerate(times.groupby(["device", *TIMED_BY])):
         model, parameter = rows["gpu" if device == "cuda" else "cpu"].iloc[0], f"page-times{at}"
         labels = rows["label"].unique()[::-1].tolist()
-        listed = markup.paged(len(labels), _ROWS, parameter, partial(_times, rows, labels))
+        listed = markup.paged(len(labels), _BUILDS, parameter, partial(_times, rows, labels))
         caution = markup.remark("Medians, taken at different moments, so they confirm nothing.")
         summary = f"Absolute times on {device} ({model}){_YOURS if yours else ''}"
         parts.append(markup.folded(summary, caution, listed, is_open=parameter in st.query_params))
@@ -131,8 +136,10 @@ def _times(times: pd.DataFrame, labels: list[str], at: slice) -> Html:
     )
 
 
-def _charts(found: pd.DataFrame) -> None:
+def _charts(ratios: pd.DataFrame) -> None:
     """Draw a chart for each size of tensor, with its boundary and its ordinary input."""
+    is_sized = ratios["case"].str.contains(f"-(?:{'|'.join(SIZES)})-")
+    found = levels(ratios[is_sized] if is_sized.any() else ratios)
     # Of a year's nightlies, a chart has room for the latest, and for those that changed something.
     latest = sorted(found["build"].unique(), key=version_of)[-_NIGHTLIES:]
     is_old_nightly = found["build"].str.contains(".dev", regex=False) & ~found["build"].isin(latest)
@@ -148,7 +155,8 @@ def _charts(found: pd.DataFrame) -> None:
 
 def _steps(ratios: pd.DataFrame, parameter: str) -> Html:
     labels = sorted(ratios["after"].unique(), key=version_of, reverse=True)
-    listed = markup.paged(len(labels), _ROWS, parameter, lambda at: _ratios(ratios, labels[at]))
+    size = _BUILDS if ratios["yours"].any() else _RELEASES
+    listed = markup.paged(len(labels), size, parameter, lambda at: _ratios(ratios, labels[at]))
     return tag("div", tag("h3", "Ratios of time"), listed)
 
 
@@ -158,7 +166,7 @@ def _ratios(ratios: pd.DataFrame, labels: list[str]) -> Html:
         interval = markup.faint(f"({wording.interval(row)})")
         return tag("span", f"{wording.ratio(row)}× ", markup.whole(interval), *claim)
 
-    rows = records(ratios[ratios["after"].isin(labels)])
+    rows = records(ratios.loc[ratios["after"].isin(labels), _OF_A_STEP])
     rows.sort(key=lambda row: -labels.index(row["after"]))
     listed = [
         {
@@ -191,9 +199,12 @@ def _grid(listed: list[dict[str, str]]) -> Html:
 def _newest(changes: pd.DataFrame) -> list[Html]:
     """Return each machine's latest confirmed changes, of all operators."""
     parts = []
-    for at, (_, of_machine) in enumerate(changes.groupby(["device", *TIMED_BY])):
-        pair = of_machine[["before", "after"]]
-        rows = of_machine[(pair == pair.iloc[-1]).all(axis=1)]
+    for at, members in enumerate(changes.groupby(["device", *TIMED_BY]).indices.values()):
+        pairs = changes[["before", "after"]].take(members)
+        is_last = (pairs["after"] == pairs["after"].iloc[-1]) & (
+            pairs["before"] == pairs["before"].iloc[-1]
+        )
+        rows = changes.take(np.asarray(members)[is_last.to_numpy()])
         heading = f"The latest confirmed changes, of all operators. {wording.step(rows.iloc[0])}"
         parts += [tag("h2", heading), tables.speed(rows, key=f"-latest{at}")]
     return parts

@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 
 from matrix.history.changes import Comparer
-from matrix.history.grid import Cells, Ids
-from matrix.history.record import Mask, Record
+from matrix.history.grid import Ids
+from matrix.history.record import Record
 from matrix.history.symptoms import Symptom, Symptoms
 from matrix.model import MeasuredBuild, Result, Status, TrackedCase
 from suites.benchmarks.case import IMPACTS
 
 WRONG, EXPLOSIONS, CRASHES = "Wrong results", "Silent explosions", "Crashes and hangs"
 OWN = "Your own cases"
+_NESTS_A_WAY = r"torch\.(?:func|autograd)\."  # an expression that differentiates by itself
 AT_FAULT = Symptom.WRONG | Symptom.HUGE | Symptom.CRASHED
 
 
@@ -46,7 +47,7 @@ def faulty_cases(record: Record, symptoms: Symptoms, build: MeasuredBuild) -> pd
     headings = np.select(conditions, [OWN, CRASHES, WRONG], EXPLOSIONS)
     order = {
         "rank": pd.Index(IMPACTS).get_indexer(pd.Index(cases["impact"])),
-        "is_rarely_taken": cases["way"] != "reverse",
+        "is_rarely_taken": (cases["way"] != "reverse") | cases["expr"].str.contains(_NESTS_A_WAY),
         "is_untitled": cases["title"] == "",
         "shows": shown & (Symptom.NAN | Symptom.INF | Symptom.RAISED) != 0,
         "is_strided": cases["layout"] != "",
@@ -64,27 +65,24 @@ def lasting(comparer: Comparer, builds: Sequence[MeasuredBuild], cases: Ids) -> 
     """Trace what the last of some builds does with each case back to where it began."""
     record = comparer.record
     cells = record.cells(builds, cases)
-    found = []
-    for tracked, results in zip(record.tracked(cases), cells.T, strict=True):
-        rows = np.flatnonzero(record.is_steady[results])
-        moves = np.flatnonzero(_differs_from_the_next(comparer, results[rows]))
-        start = int(moves[-1]) + 1 if len(moves) else 0
-        found.append((tracked, results, rows, start))
-    ends = (results[rows[[start - 1, -1]]] for _, results, rows, start in found)
-    decoded = record.decoded(at for pair in ends for at in pair)
+    is_steady = record.is_steady[cells]
+    rows = np.arange(len(builds))[:, None]
+    # For each cell, the row of the last steady result above it, or -1.
+    above = np.roll(np.maximum.accumulate(np.where(is_steady, rows, -1)), 1, axis=0)
+    above[0] = -1
+    earlier = np.take_along_axis(cells, above, axis=0)
+    is_new = is_steady & (above >= 0)
+    was, became = earlier[is_new], cells[is_new]
+    is_new[is_new] = comparer.differ(was, became) | (record.states[was] != record.states[became])
+    starts, columns = (rows * is_new).max(axis=0), np.arange(len(cases))
+    results = record.decoded([*cells[-1], *earlier[starts, columns][starts > 0]])
     return [
         LastingFault(
             tracked,
-            decoded[results[rows[-1]]],
-            [builds[row] for row in rows[start:]],
-            builds[rows[start - 1]] if start else None,
-            decoded[results[rows[start - 1]]] if start else None,
+            results[cells[-1, at]],
+            [builds[row] for row in np.flatnonzero(is_steady[:, at]) if row >= start],
+            builds[above[start, at]] if start else None,
+            results[earlier[start, at]] if start else None,
         )
-        for tracked, results, rows, start in found
+        for at, (tracked, start) in enumerate(zip(record.tracked(cases), starts, strict=True))
     ]
-
-
-def _differs_from_the_next(comparer: Comparer, results: Cells) -> Mask:
-    states = comparer.record.states[results]
-    found: Mask = comparer.differ(results[:-1], results[1:]) | (states[:-1] != states[1:])
-    return found

@@ -39,10 +39,11 @@ def newest_first(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.take(np.argsort(age, kind="stable"))
 
 
-def breaks(changes: pd.DataFrame) -> pd.DataFrame:
+def breaks(changes: pd.DataFrame, cases: pd.DataFrame) -> pd.DataFrame:
     """Return what broke at inputs that training reaches, as findings, the newest first.
 
     `changes` are those between neighbours. A finding's `fate` says what later builds made of it.
+    It is `common` if people have reported it, or if plain reverse mode meets it in plain tensors.
     """
     broke = changes[(changes["kind"] == Kind.BROKE) & (changes["impact"] != EXTREME)]
     was_wrong, is_wrong = (changes[f"verdict_{s}"] == Verdict.WRONG for s in ("before", "after"))
@@ -59,7 +60,15 @@ def breaks(changes: pd.DataFrame) -> pd.DataFrame:
     fates = {finding: _fate(rows) for finding, rows in ends.groupby(FINDING)}
     found = findings(broke)
     listed = [fates[finding] for finding in found[FINDING].itertuples(index=False, name=None)]
-    return newest_first(found.assign(fate=pd.array(listed, "str")))
+    is_common = found["case_id"].isin(cases.index[cases["title"] != ""]) | found["own"]
+    is_common |= (found["way"] == "reverse") & (found["layout"] == "")
+    return newest_first(found.assign(fate=pd.array(listed, "str"), common=is_common))
+
+
+def main_breaks(found: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Return so many of some breaks, in their order. The common ones are taken first."""
+    taken = found.sort_values("common", ascending=False, kind="stable")[:count]
+    return found[found.index.isin(taken.index)]
 
 
 def _fate(ends: pd.DataFrame) -> str:

@@ -16,6 +16,7 @@ from matrix.history.disagreements import Pair
 from matrix.history.faults import LastingFault
 from matrix.history.findings import breaks, findings
 from matrix.history.grid import NOT_RUN, Ids
+from matrix.history.names import Names, names_of
 from matrix.history.record import Mask, Record
 from matrix.history.snapshots import Derived, Snapshot
 from matrix.history.speed_chains import Speeds, speed_between
@@ -95,7 +96,7 @@ class History:
         """Work out what only some questions need."""
         self.under(EXECUTIONS).complete()
         self.under(COMPILED).complete()
-        _ = self._searcher, list(map(self.reach, self.builds))
+        _ = self._searcher, self._record.tells, list(map(self.reach, self.builds))
 
     def snapshots(self) -> list[Snapshot]:
         """Return the derived tables, for shipping them."""
@@ -193,7 +194,7 @@ class History:
     @cached_property
     def breaks(self) -> pd.DataFrame:
         """Return the findings that broke something that training reaches, the newest first."""
-        return breaks(self._all_changes)
+        return breaks(self._all_changes, self._behaviour["cases"])
 
     def count_compared(
         self,
@@ -243,6 +244,26 @@ class History:
             ops=ops,
             is_downgrade=_version(first) > _version(second),
         )
+
+    def passes(self, changes: pd.DataFrame) -> list[str]:
+        """Name, for each change, the first of the two passes that differs."""
+        return self._comparer.passes(changes)
+
+    def releases_of(self, changes: pd.DataFrame) -> dict[int, set[str]]:
+        """Return, by case, the releases in which it changed between the two builds of a diff.
+
+        Where no build between the two ran it, the second one stands for them.
+        """
+        steps = threads.steps_within(changes, self._steps, version_ranks(self._record))
+        found: dict[int, set[str]] = {}
+        for rows in (steps, changes[~changes["case_id"].isin(steps["case_id"])]):
+            for case, label in zip(rows["case_id"].tolist(), rows["after"].tolist(), strict=True):
+                found.setdefault(case, set()).add(label)
+        return found
+
+    def names(self, build: Version | BuildId) -> Names | None:
+        """Return a build's public Python names, if they were recorded."""
+        return names_of(self.store, build)
 
     # One case, or a few
 

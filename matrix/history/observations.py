@@ -1,10 +1,13 @@
 """Every stored observation with its verdict, for `gradwatch export`."""
 
+import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,6 +19,7 @@ from matrix.model import BuildId, MeasuredBuild, Target
 from matrix.store.formats import FORMATS
 from matrix.store.rows import Run
 from matrix.store.store import Store
+from suites.benchmarks.outcome import Outcome
 
 _FIRST = ["case", "op", "expr", "version", "device", "dtype", "status", "verdict", "output", "grad"]
 SCHEMA = pa.schema(
@@ -66,16 +70,17 @@ def observations(comparer: Comparer, store: Store, cases: Ids) -> dict[str, Any]
         values = pa.array(record.cases[name].take(np.asarray(cases)).tolist(), from_pandas=True)
         columns[public] = _repeated(values.cast(SCHEMA.field(public).type), case_at)
 
-    runs, run_of_cell = _runs(record, store, cases)
-    run_at = run_of_cell[[build.id for build in builds]].reshape(-1)[is_shown]
-    columns |= {name: _repeated(runs[name].combine_chunks(), run_at) for name in _FROM_THE_STORE}
-
     result_ids = by_build(record.row, np.int32)[is_shown]
     pairs = disagreements.pairs_in(record)
     flag_bits = by_build(partial(_flag_bits, comparer, pairs), np.int8)[is_shown]
     # The same result is two values where it has a flag on one build and lacks it on another.
-    keys, result_at = np.unique(result_ids * _FLAG_SETS + flag_bits, return_inverse=True)
-    results, result_at = _results(record, keys.tolist()), result_at.astype(np.int32)
+    result_at, keys = pd.factorize(result_ids * _FLAG_SETS + flag_bits, sort=True)
+    with ThreadPoolExecutor(1) as pool:  # Arrow reads the store while Python decodes the results
+        reading = pool.submit(_runs, record, store, cases)
+        results = _results(record, keys.tolist())
+        runs, run_of_cell = reading.result()
+    run_at = run_of_cell[[build.id for build in builds]].reshape(-1)[is_shown]
+    columns |= {name: _repeated(runs[name].combine_chunks(), run_at) for name in _FROM_THE_STORE}
     columns |= {name: _repeated(results[name].combine_chunks(), result_at) for name in _OF_RESULT}
 
     telling = by_build(partial(_with_culprits, record), np.int32)[is_shown]
@@ -91,12 +96,17 @@ def _results(record: Record, keys: list[int]) -> Any:
     parts = [layout.empty_table()]
     for start in range(0, len(keys), _AT_ONCE):
         chosen = [divmod(key, _FLAG_SETS) for key in keys[start : start + _AT_ONCE]]
-        decoded, rows = record.decoded(at for at, _ in chosen), []
-        for at, bits in chosen:
-            outcome, verdict, reason, flags = decoded[at]
-            flags = [*flags, *(flag for flag, bit in _FLAG_BITS.items() if bits & bit)]
-            rows.append(outcome._asdict() | {"verdict": verdict, "reason": reason, "flags": flags})
-        parts.append(pa.Table.from_pylist(rows, layout))
+        # Making a Result of each would take as long again, so its JSON is read by position.
+        outcomes, verdicts, reasons, flags = zip(
+            *map(json.loads, record.result_texts.take(at for at, _ in chosen)), strict=True
+        )
+        columns = dict(zip(Outcome._fields, zip(*outcomes, strict=False), strict=False))
+        columns |= {"verdict": verdicts, "reason": reasons}
+        columns["flags"] = tuple(
+            [*held, *(flag for flag, bit in _FLAG_BITS.items() if bits & bit)] if bits else held
+            for held, (_, bits) in zip(flags, chosen, strict=True)
+        )
+        parts.append(pa.table({name: list(columns[name]) for name in _OF_RESULT}, layout))
     return pa.concat_tables(parts)
 
 
@@ -118,13 +128,19 @@ def _runs(record: Record, store: Store, cases: Ids) -> tuple[Any, Cells]:
     The store is read once. Its rows repeat their run's details, so the table is short.
     """
     revisions = record.cases["revision"].take(np.asarray(cases)).tolist()
-    wanted = pa.array(revisions, pa.string())
+    wanted = pd.Index(revisions, dtype="str")
     ids = {(each.target, each.identity, each.published): each.id for each in record.every_build}
     found = []
     for published in (True, False):
         files = store.of_origin(published)
-        for batch in files.batches("observations", _FROM_THE_STORE, revision=revisions):
-            rows = pa.table(batch).append_column("at", pc.index_in(batch["revision"], wanted))
+        for batch in files.batches("observations", ["revision", *_FROM_THE_STORE]):
+            coded = pc.dictionary_encode(
+                batch["revision"]
+            )  # a batch holds few cases, or few builds
+            at = pa.array(wanted.get_indexer(pd.Index(coded.dictionary.to_pandas()))).take(
+                coded.indices
+            )
+            rows = pa.table(batch).append_column("at", at).filter(pc.greater_equal(at, 0))
             grouped = rows.group_by(_FROM_THE_STORE).aggregate([("at", "list")])
             places = (each.values.to_numpy() for each in grouped["at_list"])
             for run, at in zip(grouped.select(_FROM_THE_STORE).to_pylist(), places, strict=True):

@@ -35,7 +35,7 @@ MAX_LENGTH = 100_000  # characters
 Scores = NDArray[np.floating]
 
 # How far a case is about a topic, by where the topic turns up.
-_IN_ITS_TITLE, _IN_ITS_KEYWORDS, _IN_ITS_NAME, _IN_ITS_CODE = 1.0, 0.85, 0.7, 0.6
+_IN_ITS_TITLE, _IN_ITS_KEYWORDS, _IN_ITS_NAME, _IN_ITS_CODE = 1.0, 0.8, 0.7, 0.6
 _IN_ITS_ADVICE = 0.3
 # What a full match is worth.
 _OPERATOR, _WORD, _NODE, _ERROR, _TARGET = 6.0, 3.5, 14.0, 9.0, 6.0
@@ -189,7 +189,7 @@ class Searcher:
         for_symptom = np.select([now, leads, ever], [_SHOWS_NOW, _MAY_LEAD_TO_IT, _SHOWED_ONCE])
         shows = ever | leads | (not query.symptoms)
 
-        is_hit = strengths.any(axis=0) & (shows | self._is_described)
+        is_hit = strengths.any(axis=0) & (shows | self._is_a_cause | self._is_own)
         if not is_hit.any() and (query.symptoms or query.dtypes) and not query.targets:
             is_hit = ever | leads
         scores = worths @ strengths + for_symptom * (1 if query.symptoms else 0.5)

@@ -8,6 +8,7 @@ import math
 import operator
 import statistics
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from matrix.history.speed import (
 from matrix.model import BuildId
 from matrix.store.store import is_build, newest
 
+_ENDS = ["version", "build", "base_version", "base_build"]
 _OF_FIRST = ["before", "seconds_before", "python_before", "base_version", "base_build"]
 
 _TIMES = ("seconds", "low", "high")
@@ -42,7 +44,7 @@ class Speeds:
     nearby: pd.DataFrame  # those of other patches of the two minors, where these weren't timed
     can_be_timed: bool  # the builds are two, and a timed case is among those asked about
 
-    @property
+    @cached_property
     def every(self) -> pd.DataFrame:
         return pd.concat([self.exact, self.nearby])
 
@@ -62,15 +64,18 @@ def speed_between(
     if not (isinstance(first, Version) and isinstance(second, Version)):
         return _direct(ratios, first, second), ratios[:0]
     exact, nearby = [ratios[:0]], [ratios[:0]]
-    ratios = _official(ratios)
-    for (yours, machine), pairs in ratios[[*TIMED_BY, "version", "base_version"]].groupby(TIMED_BY):
-        timed = sorted(map(Version, {*pairs["version"].unique(), *pairs["base_version"].unique()}))
+    pairs = ratios[[*TIMED_BY, *_ENDS]].drop_duplicates()
+    for (yours, machine), of_machine in pairs[_is_official(pairs)].groupby(TIMED_BY):
+        names = {*of_machine["version"].tolist(), *of_machine["base_version"].tolist()}
+        timed = sorted(map(Version, names))
         start, end = _timed_patch(first, timed), _timed_patch(second, timed)
+        if start not in timed or end not in timed:
+            continue
         has_nightly = start.is_prerelease or end.is_prerelease
         inside = [v for v in timed if min(start, end) <= v <= max(start, end)]
-        names = [str(version) for version in inside if has_nightly or not version.is_prerelease]
-        is_inside = ratios["version"].isin(names) & ratios["base_version"].isin(names)
-        rows = ratios[is_inside & (ratios["yours"] == yours) & (ratios["machine"] == machine)]
+        names = {str(version) for version in inside if has_nightly or not version.is_prerelease}
+        rows = ratios[ratios["version"].isin(names) & ratios["base_version"].isin(names)]
+        rows = rows[(rows["yours"] == yours) & (rows["machine"] == machine) & _is_official(rows)]
         found = pd.concat([_chained(rows, start, end), _direct(rows, start, end)])
         found = found.drop_duplicates(SAME_CHAIN, keep="last")  # a direct pair beats a chain
         if (start, end) == (first, second):
@@ -88,13 +93,11 @@ def _timed_patch(version: Version, timed: list[Version]) -> Version:
     return max(patches, default=version)
 
 
-def _official(ratios: pd.DataFrame) -> pd.DataFrame:
-    """Leave out patched builds, which would pass for the release whose number they have."""
-    names = {*ratios["build"].unique(), *ratios["base_build"].unique()}
+def _is_official(ratios: pd.DataFrame) -> "pd.Series[bool]":
+    """Mark the rows without a patched build, which would pass for the release of its number."""
+    names = {*ratios["build"].unique().tolist(), *ratios["base_build"].unique().tolist()}
     patched = [name for name in names if BuildId(name.partition("+")[0], name, "").is_patched]
-    if not patched:
-        return ratios
-    return ratios[~ratios["build"].isin(patched) & ~ratios["base_build"].isin(patched)]
+    return ~ratios["build"].isin(patched) & ~ratios["base_build"].isin(patched)
 
 
 def _running(steps: pd.DataFrame) -> pd.DataFrame:
@@ -133,6 +136,12 @@ def _chains(ratios: pd.DataFrame) -> pd.DataFrame:
 def _direct(
     ratios: pd.DataFrame, first: Version | BuildId, second: Version | BuildId
 ) -> pd.DataFrame:
+    versions = [
+        str(each) if isinstance(each, Version) else each.version for each in (first, second)
+    ]
+    ratios = ratios[ratios["version"].isin(versions) & ratios["base_version"].isin(versions)]
+    if ratios.empty:
+        return ratios
     forth, back = (
         ratios[is_build(ratios, a, "base_") & is_build(ratios, b)]
         for a, b in ((first, second), (second, first))
@@ -160,7 +169,9 @@ def levels(ratios: pd.DataFrame) -> pd.DataFrame:
     machine's drift.
     """
     found = []
-    steps = _chains(ratios)[_NEEDED].to_dict("records")
+    chains = _chains(ratios)
+    cells = zip(*(chains[name].tolist() for name in _NEEDED), strict=True)
+    steps = (dict(zip(_NEEDED, row, strict=True)) for row in cells)
     for _, rows in itertools.groupby(steps, operator.itemgetter(*SAME_CHAIN)):
         points: dict[str, dict[Any, Any]] = {}
         factors: dict[str, list[float]] = {}

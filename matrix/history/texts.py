@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -27,9 +28,12 @@ class Texts:
             wanted.setdefault(block, []).append(at)
         found = [""] * len(places)
         for block, members in wanted.items():
-            lines = self._lines(block)
+            content = self._content(block)
+            breaks = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
+            ends = [-1, *breaks.tolist(), len(content)]
             for at in members:
-                found[at] = lines[places[at][1]]
+                line = places[at][1]
+                found[at] = str(content[ends[line] + 1 : ends[line + 1]], "utf-8")
         return found
 
     def replaced(self, texts: Mapping[int, str]) -> "Texts":
@@ -47,6 +51,8 @@ class Texts:
         return Texts(pd.DataFrame(list(rows.values()), columns=["block", "size"]))
 
     def _lines(self, block: int) -> list[str]:
+        return str(self._content(block), "utf-8").split("\n")
+
+    def _content(self, block: int) -> memoryview:
         compressed, size = self.table["block"].iat[block], self.table["size"].iat[block]
-        content: bytes = _CODEC.decompress(compressed, size, asbytes=True)
-        return content.decode().split("\n")
+        return memoryview(_CODEC.decompress(compressed, size))

@@ -68,6 +68,15 @@ def linked(changes: pd.DataFrame) -> pd.DataFrame:
     return changes.assign(threads=pd.Series(found, changes.index, object))
 
 
+def steps_within(changes: pd.DataFrame, steps: pd.DataFrame, ranks: NDArray[np.intp]) -> pd.DataFrame:
+    """Return the changes between neighbours that make up some changes between two builds."""
+    ends = ranks[changes[["before_id", "after_id"]].to_numpy(int)]
+    is_inside = ranks[steps["before_id"]] >= ends.min(initial=len(ranks))
+    is_inside &= ranks[steps["after_id"]] <= ends.max(initial=0)
+    found: pd.DataFrame = steps[is_inside & steps["case_id"].isin(changes["case_id"]) & ~steps["repeats"]]
+    return found
+
+
 def linked_across(
     changes: pd.DataFrame, steps: pd.DataFrame, ranks: NDArray[np.intp]
 ) -> pd.DataFrame:
@@ -77,9 +86,7 @@ def linked_across(
     the second build is the older one, each thread is marked as `undone`.
     """
     ends = ranks[changes[["before_id", "after_id"]].to_numpy(int)]
-    is_inside = ranks[steps["before_id"]] >= ends.min(initial=len(ranks))
-    is_inside &= ranks[steps["after_id"]] <= ends.max(initial=0)
-    steps = linked(steps[is_inside & steps["case_id"].isin(changes["case_id"]) & ~steps["repeats"]])
+    steps = linked(steps_within(changes, steps, ranks))
     of_case: dict[tuple[object, ...], dict[Thread, None]] = {}
     for key, threads in zip(_keys(steps), steps["threads"].tolist(), strict=True):
         of_case.setdefault(key, {}).update(dict.fromkeys(threads))

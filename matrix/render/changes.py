@@ -20,9 +20,6 @@ CONFIRMED = (
     "of the steps has to be confirmed too. An unconfirmed ratio doesn't mean that nothing changed."
 )
 _FEW = 3
-_PLACES = 10  # listed for one operator
-
-Places = Mapping[str, Sequence[str]]  # by operator, where a user's code uses it
 
 
 def as_changes(rows: pd.DataFrame) -> list[Change]:
@@ -89,22 +86,17 @@ def note(thread: Thread) -> str:
 
 
 def changes_text(
-    changes: pd.DataFrame,
-    speed_changes: pd.DataFrame,
-    each: bool,
-    in_full: bool,
-    places: Places | None = None,
+    changes: pd.DataFrame, speed_changes: pd.DataFrame, each: bool, in_full: bool
 ) -> str:
     """Lay out changes for a terminal, under a heading for each pair of builds.
 
     `each` lists every case, and not one for each finding. `in_full` spells out what is otherwise
-    folded into a line. An operator's `places` are listed under its first line.
+    folded into a line.
     """
     listed = changes[~changes["repeats"]] if each else findings(changes)
-    unlisted = dict(places or {})
     blocks = []
     for _, rows in listed.groupby(STEP, sort=False):
-        lines = _behaviour_lines(as_changes(rows), each or in_full, unlisted)
+        lines = _behaviour_lines(as_changes(rows), each or in_full)
         blocks.append("\n".join([wording.step(rows.iloc[0]), *lines]))
     pairs = speed_changes.groupby([*STEP, *speed.TIMED_BY], sort=False)
     is_long = (pairs.ngroups > _FEW or not in_full) and not each  # it would bury the behaviour
@@ -114,16 +106,13 @@ def changes_text(
         for row in shown[:_FEW] if is_long else shown:
             details = row["case"], wording.whose(row["own"]), row.get("cases", "")
             lines.append(entry(row["kind"], row["sentence"], *details))
-            lines += _place_lines(unlisted.pop(row["op"], ()))
         if is_long and len(shown) > _FEW:
             lines.append(f"{INDENT}and {len(shown) - _FEW} smaller ones, which --each lists")
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
-def _behaviour_lines(
-    changes: list[Change], in_full: bool, unlisted: dict[str, Sequence[str]]
-) -> list[str]:
+def _behaviour_lines(changes: list[Change], in_full: bool) -> list[str]:
     """Return the lines under one heading. An operator's thread is given only once there."""
     lines, added, extreme, told = [], [], [], set[tuple[str, str]]()
     folds = not in_full and sum(change.impact == EXTREME for change in changes) > 1
@@ -134,7 +123,6 @@ def _behaviour_lines(
             extreme.append(change.op)
         else:
             lines += change_lines(change, told)
-            lines += _place_lines(unlisted.pop(change.op, ()))
     if extreme:
         lines.append(f"  extreme only at NaN, inf, overflow or empty inputs: {', '.join(extreme)}")
     if added:
@@ -157,13 +145,6 @@ def change_lines(change: Change, told: set[tuple[str, str]]) -> list[str]:
 def entry(kind: str, sentence: str, *details: str) -> str:
     """Return one line of a listing."""
     return f"  {kind:<8}{sentence}  [{'; '.join(filter(None, details))}]"
-
-
-def _place_lines(places: Sequence[str]) -> list[str]:
-    lines = [f"{INDENT}used at {place}" for place in places[:_PLACES]]
-    if len(places) > _PLACES:
-        lines.append(f"{INDENT}and in {len(places) - _PLACES} more places, which --json lists")
-    return lines
 
 
 def ratio_table(ratios: pd.DataFrame) -> str:

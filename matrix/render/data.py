@@ -4,6 +4,7 @@ import csv
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any, BinaryIO, TextIO
 
@@ -73,10 +74,19 @@ def write_csv_columns(columns: Columns, file: TextIO, progress: Progress) -> Non
 
 
 def write_parquet(columns: Columns, schema: Any, file: BinaryIO, progress: Progress) -> None:
-    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+    """Write the rows in groups. Each is written while the next one is spelt out."""
+    with (
+        pq.ParquetWriter(file, schema, compression="zstd") as writer,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        writing = None
         for part in _parts(columns, _ROW_GROUP, progress):
             arrays = [array[part].dictionary_decode() for array in columns.values()]
-            writer.write_table(pa.table(arrays, schema=schema))
+            if writing:
+                writing.result()
+            writing = pool.submit(writer.write_table, pa.table(arrays, schema=schema))
+        if writing:
+            writing.result()
 
 
 def _parts(columns: Columns, size: int, progress: Progress) -> Iterator[slice]:

@@ -5,7 +5,8 @@ import re
 import pandas as pd
 
 from matrix.history import wording
-from matrix.history.findings import newest_first
+from matrix.history.changes import FINDING
+from matrix.history.findings import main_breaks, newest_first
 from matrix.history.history import History
 from matrix.model import Change, Kind, Target
 from matrix.render.changes import as_changes
@@ -35,16 +36,12 @@ def _blocks(history: History, found: pd.DataFrame, whose: str) -> list[str]:
         return []
     main = history.series()[0].target
     broke = history.breaks[history.breaks["after_id"].isin(found["after_id"])]
-    # The known cases lead, so that one cause in many operators doesn't fill the list.
+    shown_breaks = main_breaks(broke, _BREAKS)
     cases = history.cases
     known = cases.index[(cases["title"] != "") & ~cases["name"].str.endswith("-safe")]
-    has_title = broke["case_id"].isin(known)
-    is_plain = (broke["way"] == "reverse") & (broke["layout"] == "")
-    ranks = pd.Series(range(len(broke)), broke.index) + len(broke) * ~(has_title | is_plain)
-    shown_breaks = broke[ranks.rank() <= _BREAKS]
 
-    key = ["before_id", "after_id", "op", "own"]
-    is_told = pd.MultiIndex.from_frame(found[key]).isin(pd.MultiIndex.from_frame(shown_breaks[key]))
+    told = pd.MultiIndex.from_frame(shown_breaks[FINDING])
+    is_told = pd.MultiIndex.from_frame(found[FINDING]).isin(told)
     others = newest_first(found[~is_told & ((found["impact"] != EXTREME) | found["own"])])
     is_known = others["case_id"].isin(known)
     first = others.assign(known=is_known).sort_values(

@@ -80,7 +80,10 @@ def blame(timeline: Timeline) -> str:
         return f"It was torch: wrong in {when}. What {newest} does isn't blamed."
     is_release = fix.follows(wrong[-1][-1]) and not fix.version.is_devrelease
     first = "The first release" if is_release else "The first measured build"
-    return f"It was torch: wrong in {when}. {first} with the fix is {fix.label}."
+    said = f"It was torch: wrong in {when}. {first} with the fix is {fix.label}."
+    if "huge" in timeline.results[-1].flags:
+        return f"{said} The gradient still explodes in {newest}, and that is its true value."
+    return said
 
 
 def _against_the_users_grad(runs: list[tuple[Verdict, list[MeasuredBuild]]]) -> str:

@@ -24,7 +24,7 @@ ROWS = [
     "history std-constant --json",
 ]
 # These lines count or date all that is stored, so a user's results are in them.
-TOTALS = ("in eager mode", "compared cases differ", "CUDA wasn't run for")
+TOTALS = ("in eager mode", "compared cases differ", "has run on CUDA for")
 
 
 def text_of(page, url):

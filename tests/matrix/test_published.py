@@ -14,7 +14,7 @@ from product import (
 
 from matrix.folders import PUBLISHED
 from matrix.history import threads
-from matrix.history.changes import findings
+from matrix.history.findings import findings
 from matrix.history.history import History
 from matrix.history.suite import built_in_cases, expectations
 from matrix.publish import timed_releases
@@ -159,7 +159,7 @@ def test_patch_releases_change_little(history):
 
 
 def test_every_thread_is_tied_to_something_measured(history):
-    linked = set(history.changes()["thread"])
+    linked = {thread for threads in history.changes()["threads"] for thread in threads}
     cases = history.cases
     beyond_founding = set()
     for thread in threads.all_threads():

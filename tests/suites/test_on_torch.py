@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from made_up import own_case
 from product import NEWEST, built_in, exported, gradwatch, is_control, one, run_cases
 
 from matrix.history.history import History
@@ -148,6 +149,12 @@ def test_it_records_the_public_names(newest_store):
 
 def test_names_are_unique_in_each_dtype():
     assert len({(case.name, case.dtype) for case in built_in_cases()}) == len(built_in_cases())
+
+
+def test_a_reproducer_prints_0_for_an_input_that_is_not_used(old_python):
+    script = reproducer(own_case(inputs={"x": [1.0], "unused": [1.0]}), "cpu")
+    printed = subprocess.check_output([old_python, "-c", script], text=True)
+    assert "[tensor([2.]), tensor([0.])]" in printed
 
 
 def test_a_reproducer_runs_by_itself(new_python):

@@ -94,3 +94,15 @@ def test_results_that_flip_just_past_the_tolerance_are_listed(listed):
     rows = [row for row in listed if row["case"].endswith("attention-where-exp-overflows")]
     flips = [(row["kind"], row["after"]) for row in rows if row["dtype"] == "float16"]
     assert {("broke", "2.3.0"), ("fixed", "2.5.0")} <= set(flips)
+
+
+def test_a_long_history_is_summed_up_with_the_breaks_first():
+    lines = gradwatch("changes").stdout.splitlines()
+    assert len(lines) < 50
+    assert "broke   ldexp with an integer exponent" in lines[1]
+    assert "fixed in 2.14.0" in lines[1]
+    assert any("1.7.0   fixed   std at a constant input" in line for line in lines)
+    assert not any("at NaN:" in line for line in lines)
+    in_full = gradwatch("changes", "--all").stdout
+    assert in_full.startswith("In 2.16.0")
+    assert "elu at NaN" in in_full

@@ -48,3 +48,10 @@ def test_a_users_case_is_shown_after_whatever_else_has_its_name(users_store, nam
     assert one(json.loads(gradwatch("history", name, "--json").stdout), own=True)["grad"] == {
         "x": [2]
     }
+
+
+def test_an_operators_cases_that_always_gave_inf_or_nan_are_shown():
+    text = gradwatch("history", "acos").stdout
+    assert re.search(r"acos-at-1 +1\.0\.0 to \S+ +ok +-inf", text)
+    assert re.search(r"acos-at-2 +1\.0\.0 to \S+ +unspecified +NaN", text)
+    assert "acos-at-nan" not in text

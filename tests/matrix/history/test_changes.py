@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from made_up import add, own_case, ran, rows_of, steps
 from product import built_in, changes, gradwatch, one
 
-from matrix.history.changes import findings, kind_of
+from matrix.history.changes import kind_of
+from matrix.history.findings import findings
 from matrix.history.history import History
 from matrix.history.suite import expectations
 from matrix.model import Kind, Result

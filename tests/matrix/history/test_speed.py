@@ -23,7 +23,7 @@ def test_a_change_of_speed_is_listed_once_for_the_narrowest_pair(store):
         ("a", "1.0.0", "1.4.0", "faster"),
         ("b", "1.0.0", "1.3.0", "slower"),
     ]
-    back = History(store).diff(Version("1.4.0"), Version("1.0.0")).speed_changes
+    back = History(store).diff(Version("1.4.0"), Version("1.0.0")).speeds.confirmed
     assert list(back["ratio"]) == [pytest.approx(2)]
 
 

@@ -1,0 +1,1 @@
+"""The upgrade check: what a change of torch means for a user's own code."""
