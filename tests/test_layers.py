@@ -9,6 +9,7 @@ from product import ROOT
 # Each part may import those on the lines before its own, and no other.
 LAYERS = [
     ["suites.benchmarks"],
+    ["suites.watcher"],
     ["suites"],
     ["matrix.errors", "matrix.model"],
     ["matrix.folders", "matrix.operators"],
@@ -16,6 +17,7 @@ LAYERS = [
     ["matrix.history"],
     ["matrix.render"],
     ["matrix.measure"],
+    ["matrix.watch"],
     ["matrix.bisect", "matrix.nightly", "matrix.offline", "matrix.upgrade", "matrix.publish"],
     ["matrix.cli", "app"],
 ]
@@ -63,11 +65,11 @@ def test_the_compressed_form_of_a_history_is_private(module):
     assert importers_of(f"matrix.history.{module}") == {"matrix.history"}
 
 
-def test_only_the_benchmarks_import_torch_and_they_need_nothing_else():
-    assert importers_of("torch") == {"suites.benchmarks"}
+def test_only_the_benchmarks_and_the_watcher_import_torch_and_they_need_nothing_else():
+    assert importers_of("torch") == {"suites.benchmarks", "suites.watcher"}
     assert importers_of("streamlit") == {"app"}
-    for package in ("suites", "numpy", "pandas", "packaging"):
-        assert "suites.benchmarks" not in importers_of(package)
+    for package in ("suites", "matrix", "numpy", "pandas", "packaging"):
+        assert not {"suites.benchmarks", "suites.watcher"} & importers_of(package)
 
 
 def test_the_dashboard_only_reads():

@@ -1,0 +1,90 @@
+"""Find the lines of a command at which a call is like one of some cases, by running it once."""
+
+import logging
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from matrix.errors import BadInput
+from matrix.watch import running, seeking
+from matrix.watch.case_tables import CaseTable, case_file_text
+from suites.benchmarks.case import Case
+from suites.watcher.messages import Line, Place, Settings
+
+__all__ = ["Meeting", "Reached", "case_file_text", "reached_by"]
+
+
+@dataclass
+class Meeting:
+    """The calls at one line that met one case's condition while a gradient flowed through them."""
+
+    file: str  # the real path of the innermost frame outside torch
+    line: int
+    text: str
+    revision: str
+    count: int = 0
+    example: str = ""  # the values of the first, such as "0 in float16, at element [0, 0]"
+    case_table: CaseTable | None = None  # None if no small case file can hold the call
+    caller: Line | None = None  # the user's own line, where `file` is a library's
+
+
+@dataclass
+class Reached:
+    """What one run of a command showed."""
+
+    status: int = 0  # as a shell gives it, with 128 added to a signal's number
+    torch: str | None = None  # torch.__version__, or None if no process imported torch
+    meetings: list[Meeting] = field(default_factory=list)
+    ran: set[tuple[str, int]] = field(default_factory=set)
+
+
+def reached_by(
+    command: Sequence[str], cases: Sequence[Case], lines: Collection[tuple[str, int]] = ()
+) -> Reached:
+    """Run a command to its end, with its output on standard error, and say what it reached.
+
+    `lines` are real paths with line numbers, and `ran` has those of them that were executed.
+    """
+    reached = Reached()
+    meetings: dict[tuple[str, int, str], Meeting] = {}
+    told = {
+        "sought": [seeking.sought(case) for case in cases],
+        "aliases": seeking.aliases({case.op for case in cases}),
+    }
+
+    def answer(subject: str, body: Any) -> Any:
+        if subject == "torch":
+            reached.torch = reached.torch or body
+            return told
+        if subject == "too-old":
+            raise BadInput(f"The command has torch {body}, and watching needs 2.1 or newer.")
+        if subject == "ran":
+            reached.ran.add((body[0], body[1]))
+        elif subject == "met":
+            _count(meetings, Place.from_json(body[0]), *body[1:])
+        elif subject == "unseen":
+            logging.warning("Some calls of %s couldn't be looked at. %s", *body)
+        return None
+
+    settings = Settings(traces=False, stops=False, lines=list(lines))
+    status = running.run(command, settings, answer, stdout=sys.__stderr__.fileno()) or 0
+    reached.status = status if status >= 0 else 128 - status
+    reached.meetings = [meetings[key] for key in sorted(meetings)]
+    return reached
+
+
+def _count(
+    meetings: dict[tuple[str, int, str], Meeting],
+    place: Place,
+    revisions: Sequence[str],
+    firsts: Sequence[tuple[Sequence[str], str, CaseTable | None]],
+) -> None:
+    line, caller = (place.library, place.own) if place.library else (place.own, None)
+    for alike, example, table in firsts:
+        for revision in alike:
+            first = Meeting(*line, revision, 0, example, table, caller)
+            meetings.setdefault((line.file, line.line, revision), first)
+    for revision in revisions:
+        if meeting := meetings.get((line.file, line.line, revision)):
+            meeting.count += 1

@@ -1,0 +1,97 @@
+"""Look at a program's tensors without the program, autograd or the watcher itself noticing."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any, Iterator
+
+import torch
+
+from .messages import INF, MINUS_INF, NAN
+
+REAL = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
+_COMPLEX = frozenset({torch.complex64, torch.complex128})
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Turn off every mode, and the recording of gradients."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
+        yield
+
+
+def numbers_of(value: Any) -> torch.Tensor | None:
+    """Return a dense real tensor on the same memory, or None if the value has no such numbers."""
+    if not isinstance(value, torch.Tensor) or value.is_meta or value.is_nested:
+        return None
+    if value.layout == torch.sparse_coo:
+        value = value._values()
+    if value.layout != torch.strided:
+        return None
+    if value.dtype in _COMPLEX:
+        return torch.view_as_real(value.conj() if value.is_conj() else value)
+    return value if value.dtype in REAL else None
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Return the tensors in any nesting of tuples and lists."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, (tuple, list)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return []
+
+
+def mapped(function: Any, value: Any) -> Any:
+    """Return some arguments with a function applied to each tensor in them."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: mapped(function, item) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        items = [mapped(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
+
+
+def size_of(tensor: torch.Tensor) -> int:
+    return int(tensor.numel() * tensor.element_size())
+
+
+def extent(tensor: torch.Tensor) -> tuple[float, float]:
+    """Return the least and the greatest element. Both are NaN if any element is."""
+    if not tensor.numel():
+        return 0.0, 0.0
+    low, high = torch.aminmax(tensor)
+    return low.item(), high.item()
+
+
+def farthest(low: float, high: float) -> float:
+    """Return the end of a range that lies farther from 0."""
+    return low if -low > high else high
+
+
+def kind_of(value: float) -> str | None:
+    """Return NAN, INF or MINUS_INF, or None for a finite number."""
+    if math.isnan(value):
+        return NAN
+    if math.isinf(value):
+        return INF if value > 0 else MINUS_INF
+    return None
+
+
+def first_index(mask: torch.Tensor) -> tuple[int, ...] | None:
+    """Return the index of a mask's first true element."""
+    if not mask.any():
+        return None
+    at = int(mask.reshape(-1).to(torch.uint8).argmax())
+    index = []
+    for length in reversed(mask.shape):
+        at, rest = divmod(at, length)
+        index.append(rest)
+    return tuple(reversed(index))
