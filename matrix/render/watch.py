@@ -6,7 +6,6 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-
 from matrix.model import Row
 from suites.watcher import messages as m
 from suites.watcher.messages import Event, Finding, Line
@@ -120,6 +119,8 @@ def _headline(finding: Finding, explanation: Explanation) -> str:
         return f"The run diverged, and overflowed in {step}"
     if finding.reason == m.OUTSIDE:
         return f"The data came in as {_number(origin.value)}, in {step}"
+    if finding.reason == m.LOADED:
+        return f"A parameter was {_number(origin.value)} before it was watched, in {step}"
     if finding.reason == m.PEER:
         return f"{_KINDS[finding.kind]} came from another process, in {step}"
     if finding.reason == m.UNINITIALISED:
@@ -173,10 +174,18 @@ def _birth(finding: Finding) -> str:
         if origin.kernel == "lift_fresh":
             return f"The tensor that is made here already holds {value}."
         return f"An input of {origin.op} already held {value}, which no watched operator had made."
+    if finding.reason == m.LOADED:
+        return f"A parameter of {origin.op} held {value}, which no watched operator had given it."
+    if finding.labels:
+        state = zip(finding.labels, map(_number, origin.inputs), strict=True)
+        return f"{origin.op} gave {value}{at}, with {', '.join(map(' '.join, state))}."
     if finding.reason == m.PEER:
         return f"A gradient held {value} after it was exchanged, and no operator here had made it."
     if finding.reason == m.UNINITIALISED:
-        return f"{origin.op} leaves its memory as it finds it, and that was used before it was set."
+        return (
+            f"The memory that {origin.op} gave was used before it was set, or else code that "
+            "bypasses torch's dispatcher filled it, which can't be seen."
+        )
     if finding.reason == m.CONSTANT:
         return f"The program writes {value} here."
     if finding.reason == m.MASK and finding.source:

@@ -24,6 +24,7 @@ _OPTIMIZERS_EPS = (
 )
 _BY_REASON = {
     m.OUTSIDE: "Check the data where it is loaded, with torch.isfinite, and mend or drop it there.",
+    m.LOADED: "Check the checkpoint that was loaded, or watch from an earlier step.",
     m.UNINITIALISED: "Fill the tensor before it is used, or make it with torch.zeros.",
     m.CONSTANT: "Keep what the mask hides out of the loss: no target may point at a masked logit, "
     "and label smoothing points at all of them.",
@@ -107,7 +108,7 @@ class Explainer:
                 f"The history has no results of torch {version}, so it can't say whose fault it is."
             )
         is_arithmetic = origin.is_elementwise and origin.phase != m.BACKWARD
-        if is_arithmetic and origin.op == origin.kernel:
+        if is_arithmetic and origin.op == origin.kernel and not finding.labels:
             return "It is the code, not torch: this is what the arithmetic gives."
         return f"torch isn't blamed: the history has no fault of {version} that is like this call."
 

@@ -91,6 +91,10 @@ def _at_bounds(
     numbers = list(bounds.values())
     has_order = case.op != "threshold" and len(numbers) == 2 and numbers[0] >= numbers[1]
     touched = [side for side, bound in bounds.items() if bound in values]
+    if case.op == "clamp" and written:
+        names = {each.name for each in case.inputs}
+        sides = [each.arg for each in written.keywords if ast.unparse(each.value) in names]
+        of_form = [*of_form, *(["tensor", side] for side in sides)]
     if not touched and not has_order:
         return of_values, of_form
     general = [fact for fact in of_form if fact[0] != "argument" or _number(fact[2]) is None]

@@ -32,6 +32,7 @@ class Watch:
     _stop: str = ""  # the words about why the run was stopped, if it was
     _told: set[object] = field(default_factory=set)
     _from_peers: list[Finding] = field(default_factory=list)
+    _diverged: set[int] = field(default_factory=set)  # the processes that have
     _history: Any = None
 
     def run(self, command: Sequence[str]) -> int | None:
@@ -82,8 +83,10 @@ class Watch:
             return
         self._told.add(key)
         explanation = self._explain(finding)
-        if finding.reason == m.OVERFLOW and any(row["reason"] == "diverged" for row in self.rows):
+        if finding.reason == m.OVERFLOW and finding.process in self._diverged:
             return  # once a run has diverged, one line after another overflows
+        if explanation.has_diverged:
+            self._diverged.add(finding.process)
         case_file = None if explanation.has_diverged else self._write_case(finding)
         self.rows.append(words.row(finding, explanation, case_file, self.build))
         say(f"\n{words.text(finding, explanation, case_file, version_in(self.build or ''))}\n")

@@ -10,7 +10,6 @@ import math
 import os
 import sys
 import threading
-from types import FrameType
 from typing import Any, Callable
 
 import torch
@@ -113,13 +112,13 @@ class Checker(TorchDispatchMode):  # type: ignore[misc]
         else:
             outputs = _outputs(kernel, args, kwargs, result)
         if outputs and _is_grad_enabled():
-            context = self._context(sys._getframe(2))
+            context = self._context()
             if context.node and context.phase == FORWARD and not kernel.written:
                 # No listener hears what a checkpoint recomputes, whose graph is soon freed.
                 context = context._replace(call=Call(kernel.function, args, kwargs))
             thread.untagged = outputs[0], context.site, context.call
         if kernel.is_for_lists and outputs and not outputs[0].is_cpu:
-            context = context or self._context(sys._getframe(2))
+            context = context or self._context()
             self._postpone_lists(Run(kernel, before, kwargs, context), outputs)
             return
         for at, each in enumerate(outputs):
@@ -127,11 +126,11 @@ class Checker(TorchDispatchMode):  # type: ignore[misc]
             if output is None:
                 continue
             is_now = output.is_cpu and not self._batches_all
-            if is_now and not kernel.is_uninitialised and self._is_harmless(kernel, output):
+            if is_now and not kernel.is_uninitialised and self._is_harmless(kernel, args, output):
                 if kernel.written and self.ledger:
                     self.ledger.forget(output)
                 continue
-            context = context or self._context(sys._getframe(2))
+            context = context or self._context()
             run = Run(kernel, before, kwargs, context)
             run = run.member(at) if kernel.is_for_lists else run
             if not output.numel():
@@ -143,16 +142,22 @@ class Checker(TorchDispatchMode):  # type: ignore[misc]
                 span = None if kernel.is_uninitialised else torch.aminmax(output)
                 self._postpone(run, output, span)
 
-    def _is_harmless(self, kernel: Kernel, output: torch.Tensor) -> bool:
+    def _is_harmless(self, kernel: Kernel, args: Any, output: torch.Tensor) -> bool:
         """Say quickly that a result on the CPU needs no closer look, which is nearly always so."""
+        if kernel.only_moves and (kernel.replaces or not any(map(self._has_trail, args))):
+            return True
         if kernel.amplifies or self.ledger.has_explosion or output.dtype not in _SUMMED:
             low, high = extent(output)
             can_explode = kernel.amplifies or self.ledger.has_explosion
             return max(-low, high) < (1e3 if can_explode else math.inf)
         return math.isfinite(output.sum().item())
 
-    def _context(self, frame: FrameType) -> Context:
-        thread, node, site = self.thread, _current_node(), site_of(frame)
+    def _has_trail(self, value: Any) -> bool:
+        numbers = numbers_of(value)
+        return numbers is not None and bool(self.ledger.of(numbers))
+
+    def _context(self) -> Context:
+        thread, node, site = self.thread, _current_node(), site_of(sys._getframe())
         if self.on_site:
             self.on_site(site)
         if node is None:

@@ -64,8 +64,12 @@ class Condition:
         """Return a scalar that says if the values meet the facts. `known` is kept for one call."""
         key = self.of_values, self.is_together
         if key not in known:
-            flags = [_any([mask.any() for mask in each]) for each in self._masks(call, known)]
-            known[key] = functools.reduce(torch.logical_and, flags, torch.tensor(True))
+            masks = self._masks(call, known)
+            if masks and all(masks):
+                flags = [_any([mask.any() for mask in each]) for each in masks]
+                known[key] = functools.reduce(torch.logical_and, flags)
+            else:
+                known[key] = torch.tensor(not masks)
         return known[key]
 
     def example(self, call: Call) -> str:
@@ -87,13 +91,13 @@ class Condition:
             if fact not in known:
                 known[fact] = list(_OF_VALUES[fact[0]](call, *fact[1:]))
         found = [known[fact] for fact in self.of_values]
-        if self.is_together and found:
+        if self.is_together and found and all(found):
             return [[functools.reduce(torch.logical_and, map(_any, found))]]
         return found
 
 
 def _any(masks: Sequence[torch.Tensor]) -> torch.Tensor:
-    return functools.reduce(torch.logical_or, masks) if masks else torch.tensor(False)
+    return functools.reduce(torch.logical_or, masks)
 
 
 def _broadcasts_to(tensor: torch.Tensor, other: torch.Tensor) -> bool:
@@ -151,6 +155,7 @@ def _is_differentiated(_: Call, way: str) -> bool:
 _OF_FORM: dict[str, Callable[..., bool]] = {
     "argument": _has_argument,
     "bounds": _has_bounds,
+    "tensor": lambda call, name: isinstance(dict(_arguments(call)).get(name), torch.Tensor),
     "operands": lambda call, count: len(call.tensors) >= count,
     "oblong": lambda call: len(set(call.tensors[0].shape[-2:])) > 1,
     "empty": lambda call: not all(each.numel() for each in call.tensors),

@@ -19,7 +19,7 @@ from .tensors import dtype_name, extent, farthest, kind_of
 from .trails import GAIN, Moment, Origin, Trail
 
 _MOST_ELEMENTS_TO_REPLAY = 2**22
-_FIRST_REPLAYS = 4  # after these, a line is tried only when its count reaches a power of 2
+_FIRST_REPLAYS = 8  # after these, a line is tried only when its calls reach a power of 2
 
 
 def event_of(moment: Moment) -> Event:
@@ -59,6 +59,7 @@ def finding_of(
         turn=trail.turn and event_of(trail.turn),
         source=origin.source and event_of(origin.source.moment),
         feeds=origin.feeds,
+        labels=origin.labels,
         device=origin.device,
         case_table=table,
         cases=[revision for each in met for revision in each.revisions],
@@ -113,20 +114,25 @@ class Faults:
     """Confirms and reports the calls that are like a case on which this build is wrong."""
 
     def __init__(self) -> None:
-        self._counts: Counter[tuple[Any, str]] = Counter()
+        self._calls: Counter[tuple[Any, str]] = Counter()
+        self._replays: Counter[tuple[Any, str]] = Counter()
         self._told: set[tuple[Any, str]] = set()
 
     def wants(self, site: Site, op: str) -> bool:
-        return ((site.own, site.library), op) not in self._told
+        """Say whether a call is worth a look. A line that keeps proving right seldom is."""
+        key = (site.own, site.library), op
+        if self._replays[key] < _FIRST_REPLAYS:
+            return key not in self._told
+        self._calls[key] += 1
+        return key not in self._told and not self._calls[key] & (self._calls[key] - 1)
 
     def finding(
         self, site: Site, call: Call, met: Sequence[Condition], upstream: torch.Tensor, step: int
     ) -> Finding | None:
         key = (site.own, site.library), call.op
-        self._counts[key] += 1
-        count = self._counts[key]
-        if key in self._told or (count > _FIRST_REPLAYS and count & (count - 1)):
+        if key in self._told:
             return None
+        self._replays[key] += 1
         call, upstream = _affordable(call, upstream, met[0])
         try:
             with replaying(call):

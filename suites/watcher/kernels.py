@@ -15,6 +15,7 @@ from .sites import Site
 _UNINITIALISED = re.compile(r"(new_)?empty.*|resize(_as)?")
 _READS = ("local_scalar_dense", "isnan", "isinf", "eq", "ne")  # how a program tests for NaN
 _REPLACES = re.compile(r"copy|fill|zero|normal|uniform|bernoulli|exponential|random")
+_ONLY_MOVES = re.compile(r"clone|relu|(threshold|select|slice)_backward|bernoulli|zeros(_like)?")
 _LOGS = "log|log2|log10|log1p|logit|xlogy|xlog1py|atanh|erfinv|ndtri|lgamma|digamma|polygamma"
 _HAS_POLES = re.compile(rf"{_LOGS}|rsqrt|reciprocal")
 _DIVIDES = re.compile(r"div|addcdiv|true_divide|fmod|remainder")
@@ -24,7 +25,7 @@ _ONLY_ADDS = re.compile(r"(add|badd)?b?m[mv]|dot|sum|cumsum|(cum)?prod|.*convolu
 _FUSED = re.compile(r".*(fused|attention|rnn|lstm|gru|transformer|ctc_loss).*")
 _ALSO_ELEMENTWISE = re.compile(r"to_copy|copy|masked_fill|where|rsub|floor_divide")
 # What these leave in memory isn't a result, or isn't there yet when they return.
-_NOT_CHECKED = re.compile(r"c10d|profiler|^prim::|::set_|record_stream")
+_NOT_CHECKED = re.compile(r"c10d|profiler|^prim::|::set_|record_stream|_unsafe_view")
 _FIRST_OUTPUT_ONLY = re.compile(r"(?!.*backward).*(attention|rnn|ctc_loss|log_sigmoid_forward).*")
 
 
@@ -49,6 +50,7 @@ class Kernel:
             or bool(_ALSO_ELEMENTWISE.fullmatch(name))
             or ("::_foreach" in schema.name and name not in ("norm", "max"))
         )
+        self.only_moves = bool(_ONLY_MOVES.fullmatch(name))  # so it is never an origin
         self.replaces = bool(_REPLACES.fullmatch(name))
         self.needs_copy = written[:1] == [True] and bool(_CAN_FAIL.fullmatch(name))
         self.needs_copy &= not self.is_for_lists

@@ -16,7 +16,7 @@ from .checking import Thread, fetched, is_capturing
 from .facts import Condition
 from .messages import Sought
 from .sites import UNKNOWN, Site, site_of
-from .tensors import tensors_in, unobserved
+from .tensors import is_wrapper, tensors_in, unobserved
 
 # These have no steep point, so their arguments aren't kept for a backward pass to be explained by.
 _TAME = frozenset(
@@ -80,7 +80,7 @@ class Finder:
             flags = [(each, each.holds(call, known)) for each in fitting]
             if all(flag.is_cpu for _, flag in flags) and not any(flag for _, flag in flags):
                 return None
-            return Meeting(site, call.detached(copies=call.is_in_place or tensors[0].is_cpu), flags)
+            return Meeting(site, call.detached(copies=call.is_in_place), flags)
 
     def after(self, meeting: Meeting, result: Any) -> None:
         """Wait for a gradient to reach the call's result."""
@@ -132,8 +132,7 @@ class Finder:
 
 def _is_plain(tensor: torch.Tensor) -> bool:
     is_dense = tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_meta
-    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    return is_dense and not is_wrapper and not is_capturing(tensor)
+    return is_dense and not is_wrapper(tensor) and not is_capturing(tensor)
 
 
 class Listener(TorchFunctionMode):  # type: ignore[misc]

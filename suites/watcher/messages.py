@@ -13,7 +13,7 @@ SOCKET, SETTINGS = "socket", "settings.json"
 FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
 NAN, INF, MINUS_INF, HUGE, WRONG = "nan", "inf", "-inf", "huge", "wrong"
 
-# Why an operator gave such a value. With one of the last four, it didn't compute the value.
+# Why an operator gave such a value. With one of the last five, it didn't compute the value.
 POLE = "pole"  # it divided by 0, or took the log of 0
 DOMAIN = "domain"  # the function has no value at these inputs
 OVERFLOW = "overflow"
@@ -21,9 +21,10 @@ MASK = "mask"  # it met an infinity that the program had written on purpose
 STEEP = "steep"  # it divided by something tiny
 CONSTANT = "constant"  # the program wrote the value
 OUTSIDE = "outside"  # the value came from data, or from code that isn't torch's
+LOADED = "loaded"  # a parameter held it before it was watched
 PEER = "peer"  # it came from another process of a distributed run
 UNINITIALISED = "uninitialised"
-GIVEN = (CONSTANT, OUTSIDE, PEER, UNINITIALISED)
+GIVEN = (CONSTANT, OUTSIDE, LOADED, PEER, UNINITIALISED)
 
 # What a value reached.
 LOSS, GRADIENT, PARAMETER, CHECK = "loss", "gradient", "parameter", "check"
@@ -90,12 +91,14 @@ class Finding(NamedTuple):
     turn: Event | None = None  # where an inf became a NaN, or a NaN got past a factor of 0
     source: Event | None = None  # where the program wrote the infinity, if the reason is MASK
     feeds: Sequence[str] = ()  # the operators that made the origin's input, the nearest first
+    labels: Sequence[str] = ()  # the names of the inputs, if the origin is a whole optimizer's step
     losses: Sequence[float] = ()  # the least loss so far, and the latest finite ones
     device: str = "cpu"
     case_table: dict[str, Any] | None = None  # a small call that was seen to do the same
     cases: Sequence[str] = ()  # the revisions of the wrong cases whose condition that call meets
     is_opaque: bool = False  # the kernel is fused, so the origin lies somewhere inside it
     is_compiled: bool = False  # the line would have run under torch.compile
+    process: int = 0
 
     @classmethod
     def from_json(cls, fields: Any) -> Finding:

@@ -9,7 +9,7 @@ import threading
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import torch
-from torch.optim import optimizer as optimizers
+from torch.optim import Optimizer
 
 from .messages import ask
 from .sites import Site, is_under
@@ -45,6 +45,14 @@ class Modes:
         theirs = [each for each in reversed(stack) if each is not self.listener]
         for mode in [self.listener, *theirs] if is_on else theirs:
             _C._push_on_torch_function_stack(mode)
+
+    @contextlib.contextmanager
+    def away(self) -> Iterator[None]:
+        self.leave()
+        try:
+            yield
+        finally:
+            self.enter()
 
     @property
     def is_listening(self) -> bool:
@@ -139,14 +147,23 @@ def install(watcher: Watcher) -> None:
 
 
 def _follow_steps(watcher: Watcher) -> None:
-    optimizers.register_optimizer_step_pre_hook(watcher.before_update)
-    optimizers.register_optimizer_step_post_hook(watcher.after_update)
     scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
 
-    @_around(optimizers.Optimizer, "__init__")
+    @_around(Optimizer, "__init__")
     def initialise(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
-        watcher.add_optimizer(optimizer)
+        watcher.steps.of(optimizer)
+
+    add_hooks = Optimizer.profile_hook_step  # which torch applies to each class's step
+
+    def watched(step: Any) -> Any:
+        @functools.wraps(step)
+        def update(*args: Any, **kwargs: Any) -> Any:
+            return watcher.run_update(step, *args, **kwargs)
+
+        return add_hooks(update)
+
+    Optimizer.profile_hook_step = staticmethod(watched)
 
     @_around(scaler, "scale")
     def scale(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -155,10 +172,10 @@ def _follow_steps(watcher: Watcher) -> None:
 
     @_around(scaler, "step")
     def step(original: Any, self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        before = watcher.steps_of(optimizer)
+        before = watcher.steps.of(optimizer)
         result = original(self, optimizer, *args, **kwargs)
-        if watcher.steps_of(optimizer) == before:  # it was skipped, but the program's loop moves on
-            watcher.count_step(optimizer)
+        if watcher.steps.of(optimizer) == before:  # it was skipped, but the program's loop moves on
+            watcher.end_step(optimizer)
         return result
 
 
@@ -167,7 +184,8 @@ def _follow_threads(watcher: Watcher) -> None:
 
     @_around(threading.Thread, "_bootstrap_inner")
     def run(original: Any, thread: threading.Thread) -> None:
-        if watcher.is_on:
+        target = getattr(getattr(thread, "_target", None), "__module__", None) or ""
+        if watcher.is_on and not target.startswith("torch.utils.data"):
             watcher.modes.enter()
         try:
             original(thread)

@@ -34,6 +34,26 @@ def numbers_of(value: Any) -> torch.Tensor | None:
     return value if value.dtype in REAL else None
 
 
+def plain_numbers(value: Any) -> torch.Tensor | None:
+    """Return the numbers in a tensor that torch.func or a sharding may have wrapped."""
+    functorch = torch._C._functorch
+    while isinstance(value, torch.Tensor) and functorch.is_functorch_wrapped_tensor(value):
+        value = functorch.get_unwrapped(value)
+    tensor = numbers_of(getattr(value, "_local_tensor", value))
+    return None if tensor is None or is_wrapper(tensor) else tensor
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Say whether a tensor is of a subclass that runs its own kernels, and may have no memory."""
+    return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
+
+
+def parameter_behind(tensor: torch.Tensor) -> torch.Tensor | None:
+    """Return the parameter that a tensor is, or is a view of."""
+    whole = tensor if tensor._base is None else tensor._base
+    return whole if isinstance(whole, torch.nn.Parameter) else None
+
+
 def tensors_in(value: Any) -> list[torch.Tensor]:
     """Return the tensors in any nesting of tuples and lists."""
     if isinstance(value, torch.Tensor):

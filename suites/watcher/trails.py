@@ -17,7 +17,16 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from . import messages as m
 from .calls import Call
 from .kernels import Context, Kernel, Run
-from .tensors import dtype_name, extent, farthest, first_index, kind_of, numbers_of, tensors_in
+from .tensors import (
+    dtype_name,
+    extent,
+    farthest,
+    first_index,
+    kind_of,
+    numbers_of,
+    parameter_behind,
+    tensors_in,
+)
 
 LARGE = 1e3  # an explosion is followed while it stays above this, times any scale on the loss
 GAIN = 1e5  # it begins where one kernel multiplies by this much
@@ -47,6 +56,7 @@ class Origin:
     calls: Sequence[Call] = ()  # the program's call and the kernel's, where their inputs were kept
     feeds: Sequence[str] = ()
     source: Origin | None = None  # of the deliberate infinity that it met
+    labels: Sequence[str] = ()  # of the inputs, where they have names
     is_told: bool = False
 
 
@@ -89,8 +99,10 @@ class Ledger:
             del self._entries[tensor.untyped_storage()._cdata]
 
     def mark_uninitialised(self, run: Run, tensor: torch.Tensor) -> None:
+        if _has_peers():  # which fill buffers unseen
+            return
         moment = Moment(run.kernel, _light(run.context), (), math.nan, dtype_name(tensor))
-        self._lay(tensor, {m.UNINITIALISED: Trail(Origin(moment, m.UNINITIALISED))})
+        self.lay(tensor, {m.UNINITIALISED: Trail(Origin(moment, m.UNINITIALISED))})
 
     def note(self, run: Run, output: torch.Tensor, low: float, high: float) -> dict[str, Trail]:
         """Account for a result, given its least and greatest element, and return its trails."""
@@ -102,12 +114,12 @@ class Ledger:
         if trails:
             self.has_explosion |= m.HUGE in trails
             self.has_news |= any(each.origin.reason != m.CONSTANT for each in trails.values())
-            self._lay(output, trails if _is_whole(output) else {**self.of(output), **trails})
+            self.lay(output, trails if _is_whole(output) else {**self.of(output), **trails})
         elif run.kernel.written:
             self.forget(output)
         return trails
 
-    def _lay(self, tensor: torch.Tensor, trails: dict[str, Trail]) -> None:
+    def lay(self, tensor: torch.Tensor, trails: dict[str, Trail]) -> None:
         reference = StorageWeakRef(tensor.untyped_storage())  # which keeps the key from reuse
         self._entries[reference.cdata] = reference, trails
         if len(self._entries) > self._sweep_at:
@@ -177,8 +189,10 @@ class Ledger:
             return [] if is_option else [(kind, _given(moment, m.CONSTANT))]
         trail = self.trail_of(operand.tensor, kind)
         if trail is None:
-            trail = _given(moment, _unseen_source(moment.context))
-            self._lay(operand.tensor, {kind: trail})
+            trail = _given(moment, unseen_source(moment.context))
+            if parameter_behind(operand.tensor) is not None:
+                trail.origin.reason = m.LOADED
+            self.lay(operand.tensor, {kind: trail})
         causes = [(kind, trail)]
         if not moment.kernel.is_elementwise:  # the other end of its range may be infinite too
             causes += [each for each in self.of(operand.tensor).items() if each[0] in _VALUES]
@@ -188,7 +202,7 @@ class Ledger:
         reason = run.kernel.reason(moment.inputs, moment.value, torch.finfo(output.dtype).max)
         is_tame = run.kernel.is_elementwise and run.kernel.name not in ("sqrt", "pow", "rsqrt")
         if is_tame and None in moment.inputs and math.isnan(moment.value) and reason != m.POLE:
-            return _given(moment, _unseen_source(run.context))  # it was there before the kernel
+            return _given(moment, unseen_source(run.context))  # it was there before the kernel
         return Trail(_origin(run, output, moment, reason))
 
     def _explosion(self, run: Run, output: torch.Tensor, value: float) -> Trail | None:
@@ -237,7 +251,7 @@ def _is_whole(tensor: torch.Tensor) -> bool:
 
 def _is_deliberate(origin: Origin, run: Run) -> bool:
     """Say whether an infinity is a mask. One that came from outside is, if it is used as one."""
-    if origin.reason == m.OUTSIDE and origin.moment.value == -math.inf:
+    if origin.reason in (m.OUTSIDE, m.LOADED) and origin.moment.value == -math.inf:
         return any(word in run.kernel.name for word in ("softmax", "attention", "logsumexp"))
     return origin.reason == m.CONSTANT
 
@@ -248,10 +262,13 @@ def _suspicion(was: str, trail: Trail, kind: str) -> tuple[bool, ...]:
     return (was == m.NAN) != (kind == m.NAN), not is_computed, was != kind
 
 
-def _unseen_source(context: Context) -> str:
-    distributed = torch.distributed
-    has_peers = distributed.is_available() and distributed.is_initialized()
-    return m.PEER if has_peers and context.phase != m.FORWARD else m.OUTSIDE
+def unseen_source(context: Context) -> str:
+    """Say where a value must have come from, if no watched kernel made it."""
+    return m.PEER if _has_peers() and context.phase != m.FORWARD else m.OUTSIDE
+
+
+def _has_peers() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
 def _light(context: Context) -> Context:
@@ -283,7 +300,7 @@ def _origin(
     if run.context.phase == m.BACKWARD:
         nodes = [node for node, _ in run.context.node.next_functions]
     else:
-        nodes = [each.grad_fn for each in (call.tensors if call else _inputs(run))]
+        nodes = [each.grad_fn for each in (call and call.tensors) or _inputs(run)]
     light = moment._replace(context=_light(run.context))
     return Origin(light, reason, output.device.type, calls, _feeds(nodes), source)
 

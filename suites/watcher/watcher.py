@@ -22,12 +22,21 @@ from .calls import Call
 from .checking import Checker, Thread, is_capturing
 from .facts import Condition
 from .findings import Faults, Tally, finding_of
-from .kernels import Run
+from .kernels import Context, Run
 from .meetings import Finder, Listener
 from .messages import Finding, Settings, Sought, ask
 from .sites import UNKNOWN, Site, parameter_name, site_of
-from .tensors import extent, farthest, kind_of, numbers_of, tensors_in, unobserved
+from .tensors import (
+    extent,
+    farthest,
+    kind_of,
+    parameter_behind,
+    plain_numbers,
+    tensors_in,
+    unobserved,
+)
 from .trails import LARGE, Trail
+from .updates import Steps, ruined
 
 _ABOUT_NAN = re.compile(r"\b(nan|nans|inf|infs|non-?finite|finite)\b|between 0 and 1", re.I)
 
@@ -51,8 +60,7 @@ class Watcher:
         self.compiling = patches.Compiling()
         self.is_on = False
         self.scaler: weakref.ref[Any] | None = None
-        self._steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._passes = 0
+        self.steps = Steps()
         self._least_loss = math.inf
         self._losses: deque[float] = deque(maxlen=3)
         self._told: set[Any] = set()
@@ -64,39 +72,46 @@ class Watcher:
         os.register_at_fork(after_in_child=self.checker.forget_the_parent)
         os.register_at_fork(after_in_child=self.finder.forget_the_parent)
         atexit.register(self._at_exit)
-        self._move_to(0)
+        self._move_on()
 
     # Steps
 
-    def _move_to(self, step: int) -> None:
-        self.checker.step = step
-        if not self.is_on and step >= self.settings.from_step:
+    def _move_on(self) -> None:
+        self.checker.step = self.steps.number
+        if not self.is_on and self.checker.step >= self.settings.from_step:
             self.is_on = True
             self.compiling.turn_off()
             self.modes.enter()
-            ask("started", step)
-
-    def add_optimizer(self, optimizer: Any) -> None:
-        self._steps.setdefault(optimizer, 0)
+            ask("started", None)
 
     def add_scaler(self, scaler: Any) -> None:
         self.scaler = weakref.ref(scaler)
 
-    def steps_of(self, optimizer: Any) -> int:
-        return self._steps.get(optimizer, 0)
+    def end_step(self, optimizer: Any) -> None:
+        self.steps.count(optimizer)
+        self._move_on()
 
-    def count_step(self, optimizer: Any) -> None:
-        """End a step. Of several optimizers, the one that has taken most steps gives the number."""
-        self._steps[optimizer] = self.steps_of(optimizer) + 1
-        self._move_to(max(self._steps.values()))
-
-    def before_update(self, *_: Any) -> None:
-        self.thread.is_optimizing = True
-
-    def after_update(self, optimizer: Any, *_: Any) -> None:
-        self.checker.settle()
-        self.thread.is_optimizing = False
-        self.count_step(optimizer)
+    def run_update(self, step: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run an optimizer's step. One of torch's own is judged only by what it leaves behind."""
+        is_plain = step.__module__.startswith("torch.optim") and not any([*args, *kwargs.values()])
+        is_skipped = is_plain and self.is_on and self.settings.traces
+        is_inner, self.thread.is_optimizing = self.thread.is_optimizing, True
+        try:
+            self.checker.settle()
+            with self.modes.away() if is_skipped else contextlib.nullcontext():
+                result = step(optimizer, *args, **kwargs)
+            self.checker.settle()
+        finally:
+            self.thread.is_optimizing = is_inner
+        if is_skipped:
+            with self._guarded("the parameters"):
+                site = site_of(sys._getframe()) or UNKNOWN
+                context = Context(site, None, m.OPTIMIZER, self.checker.step, None)
+                for each in ruined(optimizer, self.ledger, context):
+                    self._ruined(*each)
+        if not is_inner:
+            self.end_step(optimizer)
+        return result
 
     def run_backward(self, engine: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:
         """Run a backward pass, and look at the loss before it and at the gradients after it."""
@@ -105,6 +120,8 @@ class Watcher:
         if self.is_on and not self.settings.traces:
             with self.modes.listening():  # for what a checkpoint recomputes
                 return engine.run_backward(roots, *args, **kwargs)
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            return engine.run_backward(roots, *args, **kwargs)
         if self.is_on and is_outermost:
             with self._guarded("the loss"):
                 self._before_backward(tensors_in(roots), accumulates)
@@ -113,9 +130,8 @@ class Watcher:
             with self._guarded("the gradients"):
                 self._after_backward(tensors_in(roots), result, accumulates, is_outermost)
         if is_outermost and accumulates:
-            self._passes += 1
-            if not self._steps:  # the program updates its parameters by hand
-                self._move_to(self._passes)
+            self.steps.passes += 1
+            self._move_on()
         return result
 
     # What a value can reach
@@ -128,7 +144,7 @@ class Watcher:
         self.ledger.scale = scaler.get_scale() if scaler else 1.0
         self.checker.settle()
         self._read = None
-        for root in (each for each in map(_numbers, roots) if each is not None):
+        for root in (each for each in map(plain_numbers, roots) if each is not None):
             if root.numel() != 1:  # outputs, of which the gradient may ignore some
                 continue
             loss = root.item() / self.ledger.scale
@@ -155,7 +171,7 @@ class Watcher:
             self.listener.release_all()
 
     def _reached(self, value: Any, reached: str, leaf: torch.Tensor | None = None) -> None:
-        tensor = _numbers(value)
+        tensor = plain_numbers(value)
         if tensor is None or not self.ledger.of(tensor):
             return
         arrived = farthest(*extent(tensor))
@@ -189,18 +205,18 @@ class Watcher:
             # While it is being initialised, a parameter may hold anything.
             if run.context.phase == m.OPTIMIZER or first.grad is not None:
                 self._ruined(first, trail, float(kind))
-        elif kind == m.NAN and self._passes and trail.origin.reason not in m.GIVEN:
+        elif kind == m.NAN and self.steps.passes and trail.origin.reason not in m.GIVEN:
             for each in tensors_in(run.args):  # it was updated through `.data`
-                used = each if each._base is None else each._base
-                if isinstance(used, torch.nn.Parameter) and trail in self.ledger.of(used).values():
+                used = parameter_behind(each)
+                if used is not None and trail in self.ledger.of(used).values():
                     self._ruined(used, trail, math.nan)
 
     def _ruined(self, parameter: torch.Tensor, trail: Trail, value: float) -> None:
-        if trail.origin.reason == m.OUTSIDE and value == -math.inf:  # a mask that it always had
+        if trail.origin.reason in m.GIVEN and value == -math.inf:  # a mask that it always had
             return
         context = trail.origin.moment.context
         if context.phase == m.FORWARD and not trail.origin.feeds and not trail.origin.is_told:
-            step = context.step if self._steps else max(context.step - 1, 0)
+            step = context.step if self.steps.has_optimizer else max(context.step - 1, 0)
             by_hand = context._replace(phase=m.OPTIMIZER, step=step)
             if trail.origin.reason not in m.GIVEN:
                 trail.origin.moment = trail.origin.moment._replace(context=by_hand)
@@ -252,7 +268,7 @@ class Watcher:
 
     def _send(self, finding: Finding) -> None:
         _flush_streams()
-        ask("finding", finding._replace(is_compiled=self.compiling.has_run))
+        ask("finding", finding._replace(is_compiled=self.compiling.has_run, process=os.getpid()))
 
     def _on_meeting(
         self, site: Site, call: Call, met: list[Condition], upstream: torch.Tensor
@@ -281,18 +297,6 @@ class Watcher:
 
 def _is_parameter(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_leaf and value.requires_grad
-
-
-def _numbers(value: Any) -> torch.Tensor | None:
-    """Return the plain numbers in a tensor, which torch.func or a sharding may have wrapped."""
-    functorch = torch._C._functorch
-    while isinstance(value, torch.Tensor) and functorch.is_functorch_wrapped_tensor(value):
-        value = functorch.get_unwrapped(value)
-    tensor = numbers_of(getattr(value, "_local_tensor", value))
-    is_plain = tensor is not None and not torch._C._dispatch_keys(tensor).has(
-        torch._C.DispatchKey.Python
-    )
-    return tensor if is_plain and not is_capturing(tensor) else None
 
 
 def _leaves(roots: list[torch.Tensor]) -> Iterator[torch.Tensor]:

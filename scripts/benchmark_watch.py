@@ -1,0 +1,132 @@
+"""Compare `gradwatch watch` with detect_anomaly: the lines that each names, and what each costs.
+
+python scripts/benchmark_watch.py PYTHON [--device cuda] [--only lines|cost|memory]
+
+PYTHON has the torch to watch. The programs of tests/programs/libraries run if it has their packages.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+PROGRAMS = Path(__file__).resolve().parents[1] / "tests/programs"
+WATCH = [sys.executable, "-m", "matrix.cli.main", "watch"]
+# The width, the length of a sequence, and the size of a batch, for a transformer of three layers.
+SIZES = {
+    "cpu": {"small": (64, 16, 8), "medium": (256, 128, 8)},
+    "cuda": {"small": (64, 16, 8), "medium": (1024, 1024, 16)},
+}
+
+
+def endings(command: list[str]) -> dict[str, Any]:
+    """Run each.py, and return how each of its programs ended."""
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    for line in done.stderr.splitlines():
+        if line.startswith("gradwatch: Couldn't"):
+            print(line)
+    rows = [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"program')]
+    return {row["program"]: row for row in rows}
+
+
+def compare_lines(python: str) -> None:
+    faulty = sorted(PROGRAMS.glob("faulty/*.py"))
+    healthy = sorted([*PROGRAMS.glob("healthy/*.py"), *PROGRAMS.glob("libraries/*.py")])
+    each = [python, str(PROGRAMS / "each.py")]
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        options = ["--keep-going", f"--report={report}", f"--case-folder={folder}", "--"]
+        watched = endings([*WATCH, *options, *each, *map(str, [*faulty, *healthy])])
+        rows = json.loads(report.read_text())
+    detected = endings([*each, "--anomaly", *map(str, faulty)])
+    ours = theirs = innocent = 0
+    print(f"{'program':30}{'origin':>7}{'watch':>7}{'anomaly':>9}")
+    for path in faulty:
+        lines = path.read_text().splitlines()
+        origin = next(at for at, line in enumerate(lines, 1) if line.endswith("# origin"))
+        found = next((row for row in rows if row["file"] == str(path)), {})
+        named = detected[str(path)]["named"]
+        ours += found.get("line") == origin
+        theirs += named == origin
+        innocent += named not in (origin, None)
+        what = " ".join(str(found[key]) for key in ("kind", "op", "pass", "case") if found)
+        note = what or watched[str(path)]["error"] or ""
+        print(f"{path.stem:30}{origin:7}{found.get('line', '-'):>7}{named or '-':>9}  {note}")
+    print(f"Of {len(faulty)} lines, watch names {ours}, and detect_anomaly {theirs}.")
+    print(f"detect_anomaly names another line in {innocent}.")
+    for path in healthy:
+        alarms = [row["cause"] for row in rows if row["file"] == str(path)]
+        print(f"{path.stem:30}{alarms or watched[str(path)]['error'] or 'no finding'}")
+    known = set(map(str, [*faulty, *healthy]))
+    for row in (row for row in rows if row["file"] not in known):
+        print(f"Elsewhere: {row['file']}:{row['line']}: {row['cause']}")
+
+
+def start(python: str, way: str, size: tuple[int, int, int]) -> subprocess.Popen[str]:
+    command = [python, str(PROGRAMS / "timed.py"), *map(str, size), way]
+    if way.startswith("watch"):
+        command = [*WATCH, *way.split()[1:], "--", *command]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True)
+
+
+def take_steps(process: subprocess.Popen[str], steps: int) -> dict[str, float]:
+    assert process.stdin and process.stdout
+    print(steps, file=process.stdin, flush=True)
+    return dict(json.loads(process.stdout.readline()))
+
+
+def compare_cost(python: str, device: str, rounds: int) -> None:
+    """Let one process of each way take turns, so that a change in the machine's load hits all."""
+    ways = ["plain", "anomaly", "watch", "watch --from-step 1000000"]
+    for name, size in SIZES[device].items():
+        with contextlib.ExitStack() as stack:
+            running = {way: stack.enter_context(start(python, way, size)) for way in ways}
+            for process in running.values():
+                take_steps(process, 3)
+            steps = 5 if name == "small" else 1
+            turns = [
+                {way: take_steps(process, steps) for way, process in running.items()}
+                for _ in range(rounds)
+            ]
+        plain = statistics.median(turn["plain"]["seconds"] for turn in turns)
+        print(f"{name} {size}: a plain step takes {plain * 1e3:.1f} ms")
+        for way in ways[1:]:
+            ratios = [turn[way]["seconds"] / turn["plain"]["seconds"] for turn in turns]
+            low, middle, high = statistics.quantiles(ratios)
+            more = turns[-1][way]["megabytes"] - turns[-1]["plain"]["megabytes"]
+            print(f"  {way:27}{middle:.2f}× (quartiles {low:.2f}, {high:.2f}), {more:+.0f} MB")
+
+
+def follow_memory(python: str, device: str) -> None:
+    with start(python, "watch", SIZES[device]["small"]) as process:
+        peaks = [f"{take_steps(process, 250)['megabytes']:.1f}" for _ in range(4)]
+    print(f"Peak memory after each 250 watched steps: {', '.join(peaks)} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("python")
+    parser.add_argument("--device", choices=list(SIZES), default="cpu")
+    parser.add_argument("--only", choices=["lines", "cost", "memory"])
+    parser.add_argument("--rounds", type=int, default=30)
+    options = parser.parse_args()
+    os.environ["DEVICE"] = options.device
+    if options.only in (None, "lines"):
+        compare_lines(options.python)
+    if options.only in (None, "cost"):
+        compare_cost(options.python, options.device, options.rounds)
+    if options.only in (None, "memory"):
+        follow_memory(options.python, options.device)
+
+
+if __name__ == "__main__":
+    main()

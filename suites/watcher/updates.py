@@ -1,0 +1,101 @@
+"""Count a program's steps, and check what one of torch's own optimizers has done in one.
+
+Such an optimizer runs a dozen small kernels for each parameter. To watch each would double the cost
+of watching a small model, so only the parameters are checked, once the step is over.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any, Iterator
+
+import torch
+
+from . import messages as m
+from .checking import fetched, is_capturing
+from .kernels import Context, Kernel
+from .tensors import dtype_name, extent, farthest, first_index, kind_of, plain_numbers
+from .trails import Ledger, Moment, Origin, Trail, unseen_source
+
+
+class Steps:
+    """The number of the step that is under way, which starts from 0 as a program's loop does."""
+
+    def __init__(self) -> None:
+        self._taken: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.passes = 0  # backward passes, which are the steps of a program without an optimizer
+
+    @property
+    def has_optimizer(self) -> bool:
+        return bool(self._taken)
+
+    @property
+    def number(self) -> int:
+        """Return the step. Of several optimizers, the one that has taken most steps gives it."""
+        return max(self._taken.values(), default=self.passes)
+
+    def of(self, optimizer: Any) -> int:
+        return self._taken.setdefault(optimizer, 0)
+
+    def count(self, optimizer: Any) -> None:
+        self._taken[optimizer] = self.of(optimizer) + 1
+
+
+class _Update(Kernel):
+    """A whole step of an optimizer, in the place of a kernel."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self.name, self.is_elementwise, self.is_opaque = type(optimizer).__name__, True, False
+
+
+def ruined(
+    optimizer: Any, ledger: Ledger, context: Context
+) -> Iterator[tuple[torch.Tensor, Trail, float]]:
+    """Yield each parameter that holds a NaN or an inf after a step, with its trail and the value."""
+    updated = [
+        (parameter, numbers, group)
+        for group in optimizer.param_groups
+        for parameter in group["params"]
+        if parameter.grad is not None and (numbers := plain_numbers(parameter)) is not None
+    ]
+    if not updated or is_capturing(updated[0][1]):
+        return
+    tensors = [numbers for _, numbers, _ in updated]
+    totals = [each.sum() for each in tensors] if tensors[0].is_cpu else torch._foreach_norm(tensors)
+    values = fetched(list(totals))
+    for (parameter, numbers, group), total in zip(updated, totals):
+        if math.isfinite(values[id(total)]):
+            continue
+        value = farthest(*extent(numbers))
+        if kind := kind_of(value):
+            index = first_index(numbers.isnan() if kind == m.NAN else numbers == value)
+            moment = Moment(_Update(optimizer), context, (), value, dtype_name(numbers), index)
+            if trail := _trail(optimizer, parameter, group, ledger, moment):
+                ledger.lay(numbers, {kind: trail})
+                yield parameter, trail, value
+
+
+def _trail(
+    optimizer: Any, parameter: torch.Tensor, group: dict[str, Any], ledger: Ledger, moment: Moment
+) -> Trail | None:
+    numbers, gradient = plain_numbers(parameter), plain_numbers(parameter.grad)
+    earlier = ledger.of(numbers).get(kind_of(moment.value) or "")
+    if earlier and earlier.origin.reason != m.UNINITIALISED:
+        return None if earlier.origin.reason == m.CONSTANT else earlier
+    if gradient is not None and (kind := kind_of(farthest(*extent(gradient)))):
+        unseen = Trail(Origin(moment, unseen_source(moment.context)))
+        return ledger.trail_of(gradient, kind) or unseen
+    tensors = {"gradient": parameter.grad, **optimizer.state.get(parameter, {})}
+    state = {
+        name: float(held[moment.index])
+        for name, held in zip(tensors, map(plain_numbers, tensors.values()))
+        if held is not None and held.shape == getattr(numbers, "shape", None)
+    }
+    if moment.value == -math.inf and state.get("gradient") == 0:  # a mask that it always had
+        return None
+    state.update({key: group[key] for key in ("lr", "eps") if isinstance(group.get(key), float)})
+    has_zero = any(value == 0 for name, value in state.items() if name not in ("gradient", "lr"))
+    moment = moment._replace(inputs=list(state.values()))
+    reason = m.POLE if has_zero else m.OVERFLOW
+    return Trail(Origin(moment, reason, parameter.device.type, labels=list(state)))
