@@ -2,7 +2,7 @@
 
 python scripts/benchmark_watch.py PYTHON [--device cuda] [--only lines|cost|memory]
 
-PYTHON has the torch to watch. The programs of tests/programs/libraries run if it has their packages.
+PYTHON has the torch to watch. The programs in tests/programs/libraries need their packages too.
 """
 
 import argparse
@@ -52,7 +52,7 @@ def compare_lines(python: str) -> None:
     for path in faulty:
         lines = path.read_text().splitlines()
         origin = next(at for at, line in enumerate(lines, 1) if line.endswith("# origin"))
-        found = next((row for row in rows if row["file"] == str(path)), {})
+        found: dict[str, Any] = next((row for row in rows if row["file"] == str(path)), {})
         named = detected[str(path)]["named"]
         ours += found.get("line") == origin
         theirs += named == origin

@@ -198,8 +198,8 @@ def _birth(finding: Finding) -> str:
         return f"{point}{at}."
     if finding.reason == m.DOMAIN and (why := _undefined(finding)):
         return f"{why}{at}."
-    overflows = " by overflow" if finding.reason == m.OVERFLOW else ""
-    return f"{_computation(origin)}{overflows}{at}."
+    verb = "overflowed to" if finding.reason == m.OVERFLOW else "gave"
+    return f"{_computation(origin, verb)}{at}."
 
 
 def _undefined(finding: Finding) -> str:
@@ -207,6 +207,8 @@ def _undefined(finding: Finding) -> str:
     origin, table = finding.origin, finding.case_table
     if origin.phase == m.BACKWARD or origin.is_elementwise:
         return ""
+    if origin.kernel in ("scalar_tensor", "where", "fill", "masked_fill"):
+        return f"{origin.op} has no value at these inputs, and gave NaN"
     if table and ".reshape(" in table["expr"]:  # which is how an empty tensor is written
         return f"The input of {origin.op} is empty, so it divides 0 by 0"
     if origin.kernel.startswith(("std", "var")):
@@ -238,25 +240,25 @@ def _only(values: object) -> float | None:
     return values if isinstance(values, float) else None
 
 
-def _computation(event: Event) -> str:
+def _computation(event: Event, verb: str = "gave") -> str:
     """Say what a kernel computed, such as "In the backward pass of sqrt, 1 / 0 gave inf"."""
     value, inputs = _number(event.value), list(map(_number, event.inputs))
     lead = ""
     if event.phase == m.BACKWARD:
         lead = f"In the backward pass of {event.op}, "
-    elif event.op != event.kernel:
+    elif event.op != event.kernel and event.kernel != "to_copy":
         lead = f"Inside {event.op}, "
     if not event.is_elementwise:
         sizes = [abs(each) for each in event.inputs if each is not None and math.isfinite(each)]
         given = f" from inputs up to {_number(max(sizes))} in size" if any(sizes) else ""
-        return f"{lead}{event.kernel} gave {value}{given}"
+        return f"{lead}{event.kernel} {verb} {value}{given}"
     if event.kernel in _SIGNS and len(inputs) == 2:
-        return f"{lead}{inputs[0]} {_SIGNS[event.kernel]} {inputs[1]} gave {value}"
+        return f"{lead}{inputs[0]} {_SIGNS[event.kernel]} {inputs[1]} {verb} {value}"
     if event.kernel == "addcdiv":
-        return f"{lead}{'the' if lead else 'The'} update {inputs[1]} / {inputs[2]} gave {value}"
+        return f"{lead}{'the' if lead else 'The'} update {inputs[1]} / {inputs[2]} {verb} {value}"
     if event.kernel in ("to_copy", "copy"):
-        return f"{lead}{'the' if lead else 'The'} cast of {inputs[0]} gave {value}"
-    return f"{lead}{event.kernel}({', '.join(inputs)}) gave {value}"
+        return f"{lead}{'the' if lead else 'The'} cast of {inputs[0]} {verb} {value}"
+    return f"{lead}{event.kernel}({', '.join(inputs)}) {verb} {value}"
 
 
 def _turn(turn: Event, origin: Event) -> str:
@@ -269,7 +271,8 @@ def _turn(turn: Event, origin: Event) -> str:
         return f"Then {line} multiplied it by 0, which {keeps} NaN."
     if turn.kernel in _SIGNS and turn.is_elementwise and len(turn.inputs) == 2:
         first, second = map(_number, turn.inputs)
-        return f"Then {line} computed {first} {_SIGNS[turn.kernel]} {second}, which is {_number(turn.value)}."
+        computed = f"{first} {_SIGNS[turn.kernel]} {second}"
+        return f"Then {line} computed {computed}, which is {_number(turn.value)}."
     return f"Then {turn.op} in {line} turned it into {_number(turn.value)}."
 
 
@@ -304,7 +307,9 @@ def _unseen(finding: Finding) -> str:
 
 
 def _element(event: Event) -> str:
-    return f" ({event.dtype}, element {list(event.index)})" if event.index else f" ({event.dtype})"
+    return (
+        f" ({event.dtype}, element {list(event.element)})" if event.element else f" ({event.dtype})"
+    )
 
 
 def _number(value: float | None) -> str:

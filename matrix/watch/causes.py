@@ -93,7 +93,7 @@ def _after_a_mask(finding: Finding) -> str | None:
     origin = finding.origin
     if "logsumexp" in origin.op:
         return "fully-masked-logsumexp"
-    if re.search("softmax|attention", origin.kernel):
+    if re.search("softmax|attention", origin.kernel) and math.isnan(origin.value):
         return "fully-masked-row"
     if origin.kernel == "mul":
         is_entropy = any("softmax" in each for each in finding.feeds)
@@ -117,6 +117,8 @@ def _log(finding: Finding) -> str | None:
     if finding.reason == m.DOMAIN:
         return "log-of-negative"
     is_weighted = finding.turn is not None and finding.turn.kernel == "mul"
+    if is_weighted and not finding.feeds:  # it is the log of a target
+        return "kl-at-zero-target"
     return _made_by(finding, _LOGS) or ("entropy-by-hand" if is_weighted else "log-of-zero")
 
 

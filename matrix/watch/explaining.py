@@ -1,5 +1,6 @@
 """Ask the history about a finding: is it torch or the code, and what is the cure?"""
 
+import re
 from dataclasses import dataclass, replace
 
 from matrix.history.history import History
@@ -26,9 +27,15 @@ _BY_REASON = {
     m.OUTSIDE: "Check the data where it is loaded, with torch.isfinite, and mend or drop it there.",
     m.LOADED: "Check the checkpoint that was loaded, or watch from an earlier step.",
     m.UNINITIALISED: "Fill the tensor before it is used, or make it with torch.zeros.",
-    m.CONSTANT: "Keep what the mask hides out of the loss: no target may point at a masked logit, "
-    "and label smoothing points at all of them.",
 }
+_MASKED_TARGET = (
+    "Keep what the mask hides out of the loss: no target may point at a masked logit, and label "
+    "smoothing points at all of them. Or mask with a finite number."
+)
+_SHORT_INPUT = (
+    "The loss is infinite where the input is too short for its target, counting a blank between "
+    "repeated labels. Drop such samples, or pass zero_infinity=True."
+)
 
 
 def builds_like(history: History, build: str) -> list[MeasuredBuild]:
@@ -108,7 +115,7 @@ class Explainer:
                 f"The history has no results of torch {version}, so it can't say whose fault it is."
             )
         is_arithmetic = origin.is_elementwise and origin.phase != m.BACKWARD
-        if is_arithmetic and origin.op == origin.kernel and not finding.labels:
+        if is_arithmetic and origin.kernel in (origin.op, "to_copy") and not finding.labels:
             return "It is the code, not torch: this is what the arithmetic gives."
         return f"torch isn't blamed: the history has no fault of {version} that is like this call."
 
@@ -150,8 +157,11 @@ def _general_advice(finding: Finding) -> Advice:
     """Return the advice for a finding that no case explains."""
     origin = finding.origin
     if finding.reason in m.GIVEN:
-        is_nan = finding.reason == m.CONSTANT and origin.value != -float("inf")
-        return Advice("" if is_nan else _BY_REASON.get(finding.reason, ""))
+        return Advice(_BY_REASON.get(finding.reason, ""))
+    if finding.reason == m.MASK and re.search("cross_entropy|nll_loss|kl_div", origin.op):
+        return Advice(_MASKED_TARGET)
+    if origin.op == "ctc_loss":
+        return Advice(_SHORT_INPUT)
     if origin.dtype == "float16" and origin.phase == m.OPTIMIZER:
         return Advice(_OPTIMIZERS_EPS)
     if origin.dtype == "float16" and finding.reason == m.OVERFLOW and origin.kernel != "exp":

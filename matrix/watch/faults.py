@@ -21,7 +21,7 @@ def version_in(build: str) -> str:
 
 
 def faults_to_seek(build: str) -> dict[str, Any]:
-    """Return what a watcher is told of its torch. That is kept, as the program has to wait for it."""
+    """Return what a watcher is told of its torch. It is kept, as the program waits for it."""
     path = cache_folder() / "watch" / f"{_digest(build)}.json"
     with contextlib.suppress(OSError, ValueError):
         return dict(json.loads(path.read_text()))

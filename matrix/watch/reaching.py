@@ -1,7 +1,6 @@
 """Find the lines of a command at which a call is like one of some cases, by running it once."""
 
 import logging
-import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,8 @@ from suites.benchmarks.case import Case
 from suites.watcher.messages import Line, Place, Settings
 
 __all__ = ["Meeting", "Reached", "case_file_text", "reached_by"]
+
+_STDERR = 2
 
 
 @dataclass
@@ -68,7 +69,7 @@ def reached_by(
         return None
 
     settings = Settings(traces=False, stops=False, lines=list(lines))
-    status = running.run(command, settings, answer, stdout=sys.__stderr__.fileno()) or 0
+    status = running.run(command, settings, answer, stdout=_STDERR) or 0
     reached.status = status if status >= 0 else 128 - status
     reached.meetings = [meetings[key] for key in sorted(meetings)]
     return reached

@@ -29,15 +29,16 @@ _INCIDENTAL = re.compile(r"dim\d?|axis|keepdim|.*size|.*shape|num_groups|reducti
 _FINITE_MASK = re.compile(r"finfo\(\S+\)\.min|-1e\d|-10{4,}")
 _SIDES = {"clamp": ("min", "max"), "clamp_min": ("min",), "clamp_max": ("max",)}
 # Other names under which a call of an operator arrives.
-_SPELLINGS = ("clip", "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2")
-_SPELLINGS += ("arctanh", "concat", "concatenate", "divide", "true_divide", "multiply", "subtract")
-_SPELLINGS += ("negative", "fix", "expit", "inv", "inv_ex", "pinverse", "solve_ex", "cholesky_ex")
-_SPELLINGS += ("gammaln", "gammainc", "gammaincc", "psi", "ger", "trapz", "upsample")
+_SPELLINGS = """
+absolute arccos arccosh arcsin arcsinh arctan arctan2 arctanh cholesky_ex clip concat concatenate
+divide expit fix gammainc gammaincc gammaln ger inv inv_ex multiply negative pinverse psi solve_ex
+subtract trapz true_divide upsample
+"""
 
 
 def aliases(ops: Collection[str]) -> dict[str, str]:
     """Return torch's other names for some operators."""
-    return {name: op for name in _SPELLINGS for op in operators_of(name) if op in ops}
+    return {name: op for name in _SPELLINGS.split() for op in operators_of(name) if op in ops}
 
 
 def sought(case: Case, is_confirmed: bool = False) -> Sought:
@@ -120,8 +121,9 @@ def _scalar_bounds(case: Case, written: ast.Call | None) -> Iterator[tuple[str, 
 
 def _operators_call(case: Case) -> ast.Call | None:
     for node in ast.walk(ast.parse(f"(\n{case.expr}\n)")):
-        is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
-        if is_call and case.op in operators_of(node.func.attr):
+        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
+            continue
+        if case.op in operators_of(node.func.attr):
             return node
     return None
 
@@ -137,9 +139,9 @@ def _count_operands(case: Case, written: ast.Call | None) -> int:
 
 def _meet_at_an_element(call: Call) -> bool:
     """Say whether two operands are equal at some element, as at the origin of atan2."""
-    first, *others = call.floating() or [None]
-    if first is None or not FACTS["meet"].holds(call):
+    if not FACTS["meet"].holds(call):
         return False
+    first, *others = call.floating()
     for other in others:
         if other.shape != first.shape:
             return True

@@ -84,7 +84,7 @@ class Call:
         return Call(self.function, mapped(function, self.args), mapped(function, self.kwargs))
 
     def detached(self, copies: bool = False) -> Call:
-        """Return the call on tensors that have no history, but still say if they need a gradient."""
+        """Return the call on tensors without a history, which still say if they need a gradient."""
 
         def detach(tensor: torch.Tensor) -> torch.Tensor:
             alone = tensor.detach().clone() if copies else tensor.detach()

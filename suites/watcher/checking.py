@@ -29,6 +29,7 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _SUMMED = (torch.float32, torch.float64)  # a sum of these is quick, and seldom overflows
 
 _current_node = torch._C._current_autograd_node
+_count_modes = torch._C._len_torch_dispatch_stack
 _is_grad_enabled = torch.is_grad_enabled
 
 
@@ -40,13 +41,16 @@ class Thread(threading.local):
     # The newest result and its tag. Autograd gives a result its node only after the kernel returns.
     untagged: tuple[torch.Tensor, Site, Call | None] | None = None
 
-    def tag(self) -> None:
+    def tag(self, returned: Any = None) -> None:
+        """Tag the newest result's node. Under torch.func, only what a call `returned` has one."""
         if self.untagged is None:
             return
         (result, site, call), self.untagged = self.untagged, None
         with torch._C.DisableTorchFunction():
             base = result._base
             node = (result if base is None else base).grad_fn
+            if node is None and isinstance(returned, torch.Tensor) and returned._base is None:
+                node, call = returned.grad_fn, None
         if node is not None:
             node.metadata.setdefault(_TAG, (site, call))
 
@@ -85,6 +89,8 @@ class Checker(TorchDispatchMode):  # type: ignore[misc]
             if not isinstance(func, torch._ops.OpOverload):  # such as cond or flex_attention
                 return func(*args, **kwargs)
             kernel = self._kernels[id(func)] = Kernel(func)
+        if _count_modes():  # only torch's own lie beneath this one, and they trace or fake
+            return func(*args, **kwargs)
         if types and not all(each in _PLAIN for each in types):
             return NotImplemented  # the subclass goes first, and its plain kernels come back here
         if kernel.is_skipped:

@@ -244,7 +244,7 @@ def _squares(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _finite_mask_row(call: Call) -> _Masks:
-    """Find a row that is masked whole by a finite number, in the last operand, which is the mask."""
+    """Find a row that is masked whole by a finite number. The mask is the last operand."""
     greatest = call.floating[-1].amax(-1)
     yield (greatest <= MASKED) & (greatest > -math.inf)
 

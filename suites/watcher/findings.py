@@ -27,14 +27,14 @@ def event_of(moment: Moment) -> Event:
     op = context.call.op if context.call else context.name or kernel.name
     return Event(
         place=context.site.place(),
-        op=kernel.name if op == "multi_head_attention_forward" else op,
+        op={"multi_head_attention_forward": kernel.name, "lift_fresh": "tensor"}.get(op, op),
         kernel=kernel.name,
         phase=context.phase,
         inputs=moment.inputs,
         value=moment.value,
         dtype=moment.dtype,
-        index=moment.index,
-        is_elementwise=kernel.is_elementwise and moment.index is not None,
+        element=moment.element,
+        is_elementwise=kernel.is_elementwise and moment.element is not None,
     )
 
 
@@ -57,7 +57,7 @@ def finding_of(
         reached=reached,
         arrived=arrived,
         turn=trail.turn and event_of(trail.turn),
-        source=origin.source and event_of(origin.source.moment),
+        source=event_of(origin.source.moment) if origin.source else None,
         feeds=origin.feeds,
         labels=origin.labels,
         device=origin.device,
@@ -155,7 +155,7 @@ class Faults:
             step=step,
             reached=m.GRADIENT,
             device=upstream.device.type,
-            case_table=small and small.checked_table(_case_name(call.op, site), _departs),
+            case_table=small.checked_table(_case_name(call.op, site), _departs) if small else None,
             cases=[revision for each in met for revision in each.revisions],
         )
 

@@ -162,7 +162,7 @@ class Listener(TorchFunctionMode):  # type: ignore[misc]
         finally:
             thread.call = outer
         if thread.untagged is not None:
-            thread.tag()
+            thread.tag(result)
         if meeting:
             self.finder.after(meeting, result)
         if is_recorded and self.keeps:

@@ -70,7 +70,7 @@ class Event(NamedTuple):
     inputs: Sequence[float | None]  # the kernel's, with None for one that it overwrote
     value: float
     dtype: str
-    index: Sequence[int] | None = None
+    element: Sequence[int] | None = None
     is_elementwise: bool = False  # if not, `inputs` has the most extreme value of each operand
 
     @classmethod

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import torch
 from torch.optim import Optimizer
+from torch.utils._python_dispatch import _pop_mode, _push_mode
 
 from .messages import ask
 from .sites import Site, is_under
@@ -21,7 +22,7 @@ _C = torch._C
 
 
 class Modes:
-    """Puts the modes on a thread's stacks, beneath any that the program has entered and will leave."""
+    """Puts the modes on a thread's stacks, beneath any that the program will want to leave."""
 
     def __init__(self, listener: Any, checker: Any) -> None:
         self.listener, self.checker = listener, checker
@@ -35,10 +36,10 @@ class Modes:
     def _set(self, is_on: bool) -> None:
         self._set_listener(is_on)
         if self.checker:
-            theirs = [_C._pop_torch_dispatch_stack(None) for _ in _dispatch_modes()]
+            theirs = [_pop_mode() for _ in _dispatch_modes()]
             theirs = [each for each in reversed(theirs) if each is not self.checker]
             for mode in [self.checker, *theirs] if is_on else theirs:
-                _C._push_on_torch_dispatch_stack(mode)
+                _push_mode(mode)
 
     def _set_listener(self, is_on: bool) -> None:
         stack = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]
@@ -200,7 +201,7 @@ def _follow_threads(watcher: Watcher) -> None:
 
 
 def _keep_fast_paths(modes: Modes) -> None:
-    """Hide the listener from nn.Transformer, which takes other kernels if it sees a function mode."""
+    """Hide the listener from nn.Transformer, which takes other kernels under a function mode."""
 
     @_around(torch.overrides, "has_torch_function")
     def has_torch_function(original: Any, arguments: Any) -> Any:

@@ -16,7 +16,7 @@ from ..benchmarks.expectation import ACCURACY
 from .calls import Call
 from .tensors import REAL, dtype_name
 
-_STEP = 1e-5
+_STEP, _FINER_STEP = 1e-5, 1e-7  # two, since a step beyond an operator's eps only seems smooth
 _MARGIN = 0.02  # of the slope's scale: a smaller error is inaccuracy, and isn't blamed
 
 
@@ -41,6 +41,7 @@ def departure(call: Call, upstream: torch.Tensor | None = None) -> Departure | N
     exact = call.with_tensors(lambda t: t.detach().double() if t.dtype in REAL else t)
     moving = [at for at, each in enumerate(call.tensors) if each.requires_grad]
     accuracy = max(ACCURACY[dtype_name(each)] for each in (output, *call.floating))
+    noise = 1e-6 * float(upstream.double().norm())
     for at, gradient in zip(moving, gradients):
         start = exact.tensors[at]
         if _loses_digits(call, at, moving) or not gradient.isfinite().all():
@@ -49,12 +50,14 @@ def departure(call: Call, upstream: torch.Tensor | None = None) -> Departure | N
         # Raising a whole input stays smooth at many kinks, such as a tie or a constant row.
         for direction in (random.to(start.device), torch.ones_like(start)):
             terms = gradient.double() * direction
-            ahead, behind, size = _slopes(exact, at, direction, upstream.double())
+            ahead, behind, size = _slopes(exact, at, direction, upstream.double(), _STEP)
             margin = max(_MARGIN, 4 * accuracy) * max(float(terms.norm()), size, abs(ahead))
-            margin += 1e-6 * float(upstream.double().norm())
+            margin += noise
             claimed, is_smooth = float(terms.sum()), abs(ahead - behind) <= margin / 10
             if is_smooth and math.isfinite(ahead) and abs(claimed - ahead) > margin:
-                return Departure(claimed, (ahead + behind) / 2)
+                finer, _, _ = _slopes(exact, at, direction, upstream.double(), _FINER_STEP)
+                if abs(finer - ahead) <= max(abs(ahead), size) * _MARGIN + noise:
+                    return Departure(claimed, (ahead + behind) / 2)
     return None
 
 
@@ -65,16 +68,16 @@ def _loses_digits(call: Call, at: int, moving: list[int]) -> bool:
 
 
 def _slopes(
-    exact: Call, at: int, direction: torch.Tensor, upstream: torch.Tensor
+    exact: Call, at: int, direction: torch.Tensor, upstream: torch.Tensor, step: float
 ) -> tuple[float, float, float]:
     """Return the slopes ahead and behind along a direction, and the size of their terms."""
 
-    def output(step: float) -> torch.Tensor:
+    def output(by: float) -> torch.Tensor:
         positions = iter(range(len(exact.tensors)))
-        moved = exact.with_tensors(lambda t: t + step * direction if next(positions) == at else t)
+        moved = exact.with_tensors(lambda t: t + by * direction if next(positions) == at else t)
         return moved.outputs()[0]
 
     here = output(0.0)
-    ahead = (output(_STEP) - here) * upstream / _STEP
-    behind = (here - output(-_STEP)) * upstream / _STEP
+    ahead = (output(step) - here) * upstream / step
+    behind = (here - output(-step)) * upstream / step
     return float(ahead.sum()), float(behind.sum()), float(ahead.norm())

@@ -32,6 +32,7 @@ LARGE = 1e3  # an explosion is followed while it stays above this, times any sca
 GAIN = 1e5  # it begins where one kernel multiplies by this much
 _FADED = 1e-3  # it has ended when no more than this part of it is left
 _VALUES = {m.NAN: math.nan, m.INF: math.inf, m.MINUS_INF: -math.inf}
+_WRITES = re.compile(r"fill|full|where|put|tensor|pad|scatter|^(add|sub|mul|div)$")
 _INFINITY_IS_AN_OPTION = ("norm", "dist", "clamp")
 
 
@@ -43,7 +44,7 @@ class Moment(NamedTuple):
     inputs: Sequence[float | None]
     value: float
     dtype: str
-    index: tuple[int, ...] | None = None
+    element: tuple[int, ...] | None = None
 
 
 @dataclass(eq=False)
@@ -140,11 +141,11 @@ class Ledger:
             return plain
         index = first_index(output.isnan() if kind == m.NAN else output == value)
         operands = _operands(run, output, index)
-        moment = moment._replace(inputs=[each.value for each in operands], index=index)
+        moment = moment._replace(inputs=[each.value for each in operands], element=index)
         causes = [found for each in operands for found in self._causes(each, moment)]
         if not causes:
             return self._born(run, output, moment)
-        was, trail = min(causes, key=lambda cause: _suspicion(*cause, kind))
+        was, trail = min(causes, key=lambda cause: _suspicion(cause[0], cause[1], kind))
         if _is_deliberate(trail.origin, run) and (kind == m.NAN) != (was == m.NAN):
             return Trail(_origin(run, output, moment, m.MASK, trail.origin))
         is_turn = kind == m.NAN and (was != m.NAN or _gets_past_zeros(run, output, trail))
@@ -163,6 +164,9 @@ class Ledger:
         if not any(word in run.kernel.name for word in _INFINITY_IS_AN_OPTION):
             for each in run.args:
                 if isinstance(each, float) and kind_of(each) == kind:
+                    call = run.context.call
+                    if kind == m.NAN and call and not _WRITES.search(call.op):
+                        return Trail(_origin(run, output, moment, m.DOMAIN))  # as logdet does
                     return _given(moment, m.CONSTANT)
         inputs = [(each, self.of(each).get(kind or "")) for each in _inputs(run)]
         known = [(tensor, trail) for tensor, trail in inputs if trail]

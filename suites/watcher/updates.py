@@ -18,6 +18,8 @@ from .kernels import Context, Kernel
 from .tensors import dtype_name, extent, farthest, first_index, kind_of, plain_numbers
 from .trails import Ledger, Moment, Origin, Trail, unseen_source
 
+_MODEST = 100  # an update from numbers below this overflows no dtype
+
 
 class Steps:
     """The number of the step that is under way, which starts from 0 as a program's loop does."""
@@ -52,7 +54,7 @@ class _Update(Kernel):
 def ruined(
     optimizer: Any, ledger: Ledger, context: Context
 ) -> Iterator[tuple[torch.Tensor, Trail, float]]:
-    """Yield each parameter that holds a NaN or an inf after a step, with its trail and the value."""
+    """Yield each parameter that a step has left with a NaN or an inf, its trail, and the value."""
     updated = [
         (parameter, numbers, group)
         for group in optimizer.param_groups
@@ -81,14 +83,14 @@ def _trail(
 ) -> Trail | None:
     numbers, gradient = plain_numbers(parameter), plain_numbers(parameter.grad)
     earlier = ledger.of(numbers).get(kind_of(moment.value) or "")
-    if earlier and earlier.origin.reason != m.UNINITIALISED:
+    if earlier:
         return None if earlier.origin.reason == m.CONSTANT else earlier
     if gradient is not None and (kind := kind_of(farthest(*extent(gradient)))):
         unseen = Trail(Origin(moment, unseen_source(moment.context)))
         return ledger.trail_of(gradient, kind) or unseen
     tensors = {"gradient": parameter.grad, **optimizer.state.get(parameter, {})}
     state = {
-        name: float(held[moment.index])
+        name: float(held[moment.element])
         for name, held in zip(tensors, map(plain_numbers, tensors.values()))
         if held is not None and held.shape == getattr(numbers, "shape", None)
     }
@@ -97,5 +99,6 @@ def _trail(
     state.update({key: group[key] for key in ("lr", "eps") if isinstance(group.get(key), float)})
     has_zero = any(value == 0 for name, value in state.items() if name not in ("gradient", "lr"))
     moment = moment._replace(inputs=list(state.values()))
-    reason = m.POLE if has_zero else m.OVERFLOW
+    is_modest = all(abs(value) < _MODEST for value in state.values())
+    reason = m.POLE if has_zero else m.LOADED if is_modest else m.OVERFLOW
     return Trail(Origin(moment, reason, parameter.device.type, labels=list(state)))

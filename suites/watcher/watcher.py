@@ -35,7 +35,7 @@ from .tensors import (
     tensors_in,
     unobserved,
 )
-from .trails import LARGE, Trail
+from .trails import LARGE, Origin, Trail
 from .updates import Steps, ruined
 
 _ABOUT_NAN = re.compile(r"\b(nan|nans|inf|infs|non-?finite|finite)\b|between 0 and 1", re.I)
@@ -200,7 +200,7 @@ class Watcher:
         if kind is None or trails[kind].origin.reason == m.CONSTANT:
             return
         self._latest = trail = trails[kind]
-        first = run.args[0] if run.args else None
+        first: Any = run.args[0] if run.args else None
         if run.kernel.written and _is_parameter(first):
             # While it is being initialised, a parameter may hold anything.
             if run.context.phase == m.OPTIMIZER or first.grad is not None:
@@ -254,6 +254,8 @@ class Watcher:
     def _tell(
         self, trail: Trail, reached: str, arrived: float, leaf: torch.Tensor | None = None
     ) -> None:
+        if trail.origin.reason == m.CONSTANT and trail.turn:  # a mask that the loss counted
+            trail = Trail(Origin(trail.turn, m.MASK, source=trail.origin))
         origin = trail.origin
         site, is_explosion = origin.moment.context.site, origin.reason == m.STEEP
         key = site.own, site.library, is_explosion

@@ -1,4 +1,4 @@
-"""torch.func, TorchScript, a default device and a compiled model."""
+"""torch.func, TorchScript, a default device, and a model that is compiled and exported."""
 
 import torch
 from training import DEVICE, mlp, randn, train
@@ -16,3 +16,4 @@ def loss_at(step):
 
 
 train(model, loss_at)
+print("exported", torch.export.export(model, (randn(2, 8),)).module()(randn(2, 8)).sum().item())

@@ -1,0 +1,170 @@
+"""Whole training programs, each with one cause or none, as tests/programs has them."""
+
+import json
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from product import ROOT, exported, gradwatch, strict_json
+
+pytestmark = pytest.mark.slow
+
+PROGRAMS = ROOT / "tests/programs"
+HEALTHY = sorted(PROGRAMS.glob("healthy/*.py"))
+# The operator, the pass, the kind, the step, and the case that explains it.
+CAUSES = {
+    "adam_in_float16": ("Adam", "optimizer", "nan", 0, None),
+    "advantage_of_one": ("std", "forward", "nan", 3, "std-of-one-element"),
+    "all_targets_ignored": ("cross_entropy", "forward", "nan", 1, None),
+    "arcface_bfloat16": ("sqrt", "backward", "nan", 1, "sine-from-cosine"),
+    "custom_backward": ("magnitude", "backward", "nan", 0, None),
+    "discarded_then_real": ("asin", "forward", "nan", 3, "asin-at-bound"),
+    "diverges": ("mse_loss", "forward", "inf", 8, None),
+    "empty_selection": ("mean", "forward", "nan", 2, "mean-of-empty-selection"),
+    "entropy_of_masked_actions": ("mul", "forward", "nan", 0, "entropy-masked-logit"),
+    "exits_at_a_nan_loss": ("log", "forward", "inf", 2, "cross-entropy-by-hand"),
+    "float16_overflow": ("mul", "forward", "inf", 2, None),
+    "gamma_in_a_checkpoint": ("pow", "backward", "nan", 0, "fractional-power-of-zero"),
+    "gradient_penalty": ("sqrt", "backward", "nan", 0, "norm-by-hand"),
+    "hidden_by_a_scaler": ("sqrt", "backward", "nan", 0, "distance-of-duplicates"),
+    "hypot_at_the_origin": ("hypot", "backward", "nan", 0, "hypot-zero-zero"),
+    "info_nce_overflow": ("exp", "forward", "nan", 0, "softmax-by-hand"),
+    "layer_norm_by_hand": ("sqrt", "backward", "nan", 0, "var-then-sqrt"),
+    "layer_norm_explodes": ("div", "backward", "huge", 1, "manual-layer-norm-ramp"),
+    "log_of_softmax": ("log", "forward", "inf", 2, "log-of-softmax"),
+    "masked_attention_row": ("softmax", "forward", "nan", 3, "fully-masked-row"),
+    "masked_mean": ("div", "forward", "nan", 4, "masked-mean-of-nothing"),
+    "missing_targets": ("tensor", "forward", "nan", 0, "missing-targets"),
+    "nan_in_the_data": ("linear", "forward", "nan", 3, None),
+    "negative_determinant": ("logdet", "forward", "nan", 0, None),
+    "normalize_zero_row": ("normalize", "backward", "huge", 0, "normalize-zero-row"),
+    "optimizer_by_hand": ("div", "optimizer", "nan", 0, None),
+    "refused_by_a_distribution": ("sqrt", "forward", "nan", 2, "sqrt-of-negative"),
+    "repeated_eigenvalues": ("eigh", "backward", "nan", 0, None),
+    "rmse_in_a_checkpoint": ("sqrt", "backward", "nan", 0, "rmse-at-zero"),
+    "similarity_of_zeros": ("cosine_similarity", "backward", "huge", 0, None),
+    "smoothing_a_masked_logit": ("cross_entropy", "forward", "inf", 0, None),
+    "triplet_duplicate": ("sqrt", "backward", "nan", 2, "distance-of-duplicates"),
+    "under_torch_func": ("sqrt", "backward", "nan", 0, "norm-by-hand"),
+    "where_around_log": ("log", "backward", "nan", 0, "where-log"),
+    "wrong_attention": (
+        "scaled_dot_product_attention",
+        "backward",
+        "wrong",
+        0,
+        "sdpa-finite-mask-row",
+    ),
+    "wrong_interpolation": ("interpolate", "backward", "wrong", 0, "interpolate-nearest-1d"),
+}
+FAULTY = [PROGRAMS / f"faulty/{name}.py" for name in CAUSES]
+
+
+class Watched(NamedTuple):
+    rows: dict[str, list[dict]]  # by the name of the program
+    stdout: str
+    stderr: str
+
+
+def watch_all(python, folder, programs, env=None):
+    options = ["--keep-going", "--report", folder / "report.json", "--case-folder", folder]
+    done = gradwatch("watch", *options, "--", python, PROGRAMS / "each.py", *programs, env=env)
+    (folder / "output.json").write_text(json.dumps([done.stdout, done.stderr]))
+
+
+def read(folder):
+    rows = {}
+    for row in strict_json((folder / "report.json").read_text()):
+        rows.setdefault(Path(row["file"]).stem, []).append(row)
+    return Watched(rows, *json.loads((folder / "output.json").read_text()))
+
+
+@pytest.fixture(scope="session")
+def watched(python, measured_once):
+    def fill(folder):
+        folder.mkdir()
+        watch_all(python, folder, [*HEALTHY, *FAULTY], {"GRADWATCH_WATCH_STRICT": "1"})
+
+    return read(measured_once("watched", fill))
+
+
+def assert_names_the_origin(rows, name):
+    (row,) = rows[name]
+    assert row["text"].endswith("# origin")
+    assert Path(row["file"]).read_text().splitlines()[row["line"] - 1].strip() == row["text"]
+    assert tuple(row[key] for key in ("op", "pass", "kind", "step", "case")) == CAUSES[name]
+
+
+def test_every_faulty_program_has_its_cause_listed():
+    assert sorted(FAULTY) == sorted(PROGRAMS.glob("faulty/*.py"))
+
+
+@pytest.mark.parametrize("name", CAUSES)
+def test_a_faulty_program_gives_one_finding_at_its_origin(watched, name):
+    assert_names_the_origin(watched.rows, name)
+
+
+def test_a_healthy_program_gives_no_finding_and_the_numbers_of_a_plain_run(watched, python):
+    assert set(watched.rows) == set(CAUSES)
+    plain = subprocess.run([python, PROGRAMS / "each.py", *HEALTHY], capture_output=True, text=True)
+    assert plain.stdout.count('"error": null') == len(HEALTHY)
+    for theirs, ours in zip(plain.stdout.split(), watched.stdout.split(), strict=False):
+        if theirs != ours:
+            assert float(ours) == pytest.approx(float(theirs), rel=1e-4)
+
+
+def test_results_that_are_fetched_in_batches_as_on_a_gpu_give_the_same(python, tmp_path):
+    watch_all(python, tmp_path, [*HEALTHY, *FAULTY], {"GRADWATCH_WATCH_BATCHED": "1"})
+    rows = read(tmp_path).rows
+    assert set(rows) == set(CAUSES)
+    for name in CAUSES:
+        assert_names_the_origin(rows, name)
+
+
+def test_the_chain_is_told_with_its_values(watched):
+    causes = {name: rows[0]["cause"] for name, rows in watched.rows.items()}
+    assert causes["triplet_duplicate"] == (
+        "The slope of sqrt at 0 is infinite (float32, element [3]). Then line 10 multiplied it by "
+        "0, which makes NaN. The gradient of Sequential.2.bias became NaN."
+    )
+    assert "whole row is the -inf that line 15 wrote" in causes["masked_attention_row"]
+    assert "exp_avg_sq 0" in causes["adam_in_float16"]
+    assert watched.rows["masked_attention_row"][0]["module"] == "ModuleDict.attention"
+
+
+def test_torch_is_blamed_only_where_the_history_and_the_call_agree(watched):
+    blamed = {name for name, rows in watched.rows.items() if rows[0]["is_torch"]}
+    assert blamed == {"hypot_at_the_origin", "wrong_attention", "wrong_interpolation"}
+    assert "It is torch: wrong in 2.3.0 to" in watched.rows["wrong_attention"][0]["blame"]
+
+
+def test_bad_data_divergence_and_eager_compiling_are_said(watched):
+    assert "gradwatch: The data came in as NaN, in step 3" in watched.stderr
+    assert watched.stderr.count("gradwatch: The run diverged") == 1
+    assert watched.stderr.count("under torch.compile runs eagerly") == 1
+
+
+def test_the_case_files_reproduce_under_run(watched, python, tmp_path):
+    rows = {
+        Path(row["case_file"]).stem: row for (row,) in watched.rows.values() if row["case_file"]
+    }
+    without = {name for name, (row,) in watched.rows.items() if not row["case_file"]}
+    assert without == {
+        *("adam_in_float16", "custom_backward", "diverges", "missing_targets", "nan_in_the_data"),
+        *("smoothing_a_masked_logit", "under_torch_func"),
+    }
+    texts = [Path(row["case_file"]).read_text() for row in rows.values()]
+    assert max(map(len, texts)) < 4000
+    (tmp_path / "all.toml").write_text("\n".join(texts))
+    options = ["--no-timing", "--device=cpu", "--results", tmp_path / "results"]
+    gradwatch("run", python, "--cases", tmp_path / "all.toml", *options)
+    results = {row["case"]: row for row in exported(tmp_path / "results")}
+    assert set(results) == set(rows)
+    for name, row in rows.items():
+        assert results[name]["status"] == "ran", name
+        numbers = json.dumps([results[name]["output"], results[name]["grad"]])
+        if row["kind"] in ("nan", "inf"):
+            assert "nan" in numbers or "inf" in numbers, name
+        elif row["kind"] == "huge":
+            gradients = [abs(value) for each in results[name]["grad"].values() for value in each]
+            assert max(gradients) >= 1e5, name
