@@ -1,4 +1,4 @@
-"""The GitHub workflow: its form, and its steps against a repository on disk."""
+"""The GitHub workflows: their form, and their steps against a repository on disk."""
 
 import os
 import shutil
@@ -6,46 +6,66 @@ import subprocess
 
 import pytest
 import yaml
+from made_up import run_of
 from product import COMMAND, ROOT, exported
 
 from matrix.nightly import nights
 from matrix.nightly.nights import Announcement, Night
 from matrix.store.store import Store
 
-WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text())
-ACTION = yaml.safe_load((ROOT / ".github/actions/store/action.yml").read_text())
+
+def loaded(name):
+    return yaml.safe_load((ROOT / ".github" / name).read_text())
+
+
+NIGHTLY, ON_GPU = loaded("workflows/nightly.yml"), loaded("workflows/nightly-gpu.yml")
+
+
+def scripts_of(job):
+    """Yield the shell code of a job's steps, with that of the repository's own actions."""
+    for step in job["steps"]:
+        if step.get("uses", "").startswith("./.github/"):
+            yield from scripts_of(loaded(f"{step['uses'][10:]}/action.yml")["runs"])
+        elif "run" in step:
+            yield step["run"]
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint isn't installed")
-def test_actionlint_accepts_it():
-    subprocess.run(["actionlint", ".github/workflows/nightly.yml"], cwd=ROOT, check=True)
+def test_actionlint_accepts_them():
+    subprocess.run(["actionlint"], cwd=ROOT, check=True)
 
 
-def test_no_job_that_runs_torch_may_write():
-    assert WORKFLOW["permissions"] == {"contents": "read"}
-    writers = {name: job for name, job in WORKFLOW["jobs"].items() if "permissions" in job}
+@pytest.mark.parametrize("workflow", [NIGHTLY, ON_GPU])
+def test_no_job_that_runs_torch_may_write(workflow):
+    assert workflow["permissions"] == {"contents": "read"}
+    writers = {name: job for name, job in workflow["jobs"].items() if "permissions" in job}
     assert list(writers) == ["merge"]
-    steps = " ".join(
-        step.get("run", "") for step in writers["merge"]["steps"] + ACTION["runs"]["steps"]
-    )
-    assert not {"run", "nightly", "time", "bisect"} & set(steps.split())
+    words = " ".join(scripts_of(writers["merge"])).split()
+    assert "import" in words
+    assert not {"run", "nightly", "time", "bisect"} & set(words)
 
 
-def merge_job(folder, origin, arrived):
-    """Its real steps in a fresh clone, but for the install. Gives what it asked of gh."""
+def test_nothing_of_the_cpus_night_waits_for_a_runner_of_ones_own():
+    assert {job["runs-on"] for job in NIGHTLY["jobs"].values()} == {"ubuntu-latest"}
+    assert NIGHTLY["concurrency"] != ON_GPU["concurrency"]
+    assert NIGHTLY["jobs"]["merge"]["concurrency"] == ON_GPU["jobs"]["merge"]["concurrency"]
+
+
+def merge_job(folder, origin, arrived, gh='echo "$@" >> asked; cat "$6" >> asked'):
+    """Run its real steps in a fresh clone, but for the install. Give what it asked of gh."""
     subprocess.run(["git", "clone", "-q", origin, folder], check=True)
     shutil.copytree(arrived, folder / "arrived")
     (folder / "scripts").mkdir()
     (folder / ".venv/bin").mkdir(parents=True)
     (folder / ".venv/bin/gradwatch").symlink_to(COMMAND)
     shutil.copy(ROOT / "scripts/data-branch", folder / "scripts")
-    for name, text in (("scripts/setup", ""), (".venv/bin/gh", 'echo "$@" > asked')):
+    for name, text in (("scripts/setup", ""), (".venv/bin/gh", gh)):
         (folder / name).write_text(f"#!/bin/sh\n{text}\n")
         (folder / name).chmod(0o755)
     env = {**os.environ, "PATH": f"{folder}/.venv/bin:{os.environ['PATH']}"}
     env |= {"GITHUB_PATH": "path", "GITHUB_STEP_SUMMARY": "summary", "GITHUB_REPOSITORY": "a/fork"}
-    for step in ACTION["runs"]["steps"] + WORKFLOW["jobs"]["merge"]["steps"]:
-        subprocess.run(["bash", "-ec", step.get("run", "")], cwd=folder, env=env, check=True)
+    for script in scripts_of(NIGHTLY["jobs"]["merge"]):
+        subprocess.run(["bash", "-ec", script], cwd=folder, env=env, check=True)
     return (folder / "asked").read_text() if (folder / "asked").exists() else None
 
 
@@ -57,13 +77,21 @@ def test_the_merge_keeps_results_on_a_branch_and_opens_one_issue(founding_store,
     arrived = shutil.copytree(founding_store, tmp_path / "arrived")
     words = ("fixed", "cpu", "", "eager", "1.6.0", "1.7.0", "std-constant", "float32", "NaN → 0")
     nights.add(Store(arrived), Night(findings=[Announcement(*words, ["std"], ["r"], False, True)]))
+    Store(arrived).add(
+        "names", run_of("1.7.0"), [{"module": "torch", "names": [], "open_ended": False}]
+    )
 
-    assert merge_job(tmp_path / "first", origin, arrived).startswith("issue create --repo a/fork")
+    with pytest.raises(subprocess.CalledProcessError):
+        merge_job(tmp_path / "first", origin, arrived, gh="echo 'Issues are disabled' >&2; exit 1")
     assert "NaN → 0" in (tmp_path / "first/summary").read_text()
     nights.add(Store(arrived), Night())
-    assert merge_job(tmp_path / "second", origin, arrived) is None
+    asked = merge_job(tmp_path / "second", origin, arrived)
+    assert asked.count("issue create --repo a/fork") == 1
+    assert "NaN → 0" in asked
     assert "no new build" in (tmp_path / "second/summary").read_text()
 
     subprocess.run([*git, "clone", "-qb", "gradwatch-data", origin, tmp_path / "data"], check=True)
     assert exported(tmp_path / "data") == exported(founding_store)
     assert len(nights.read(Store(tmp_path / "data"))) == 2
+    assert Store(tmp_path / "data").files("names")
+    assert not (tmp_path / "data/unannounced").exists()

@@ -1,4 +1,4 @@
-"""One environment for each release: installed when it is first needed, and kept under a cap."""
+"""One environment for each build and variant: installed when it is needed, and kept under a cap."""
 
 import contextlib
 import json
@@ -14,17 +14,19 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 from packaging.version import Version
 
-from matrix.builds.index import Index, Release, configured_url
-from matrix.builds.installing import numpy_for, python_for, uv, uv_cache
+from matrix.builds.index import Index, Release, Wheel
+from matrix.builds.installing import numpy_for, plain_uv, python_for, uv_cache
 from matrix.builds.interpreter import Interpreter, probe, variables
 from matrix.builds.specs import Build
+from matrix.builds.variants import CPU, cuda_of, variant_of
 from matrix.errors import BadInput, Unavailable
 from matrix.folders import atomic, busy, cache_folder
 
 GB = 10**9
 READY = "gradwatch-ready.json"  # written last, and touched at each use
 _CAN_COMPILE = "gradwatch-can-compile"  # the environment has all that torch.compile imports
-_OURS = re.compile(r"torch-\d+(\.\d+)+(\.(post|dev)\d+)?-(cpu|cuda)")
+_OURS = re.compile(r"torch-\d+(\.\d+)+(\.(post|dev)\d+)?-(cpu|cuda|cu\d+)")
+_UNNAMED = "cuda"  # in place of the variant, in the folders of an earlier gradwatch
 
 
 def installed() -> set[Version]:
@@ -47,11 +49,12 @@ class Environments:
         if isinstance(build, Interpreter):
             yield build
             return
-        folder = _folder(build, cuda)
+        wheel = self.wheel(build, cuda)
+        folder = _folder(build, wheel.variant)
         try:
             with _lock(folder):
                 with busy():
-                    found = self._ready(build, folder) or self._installed(build, folder, cuda)
+                    found = self._ready(build, folder) or self._installed(build, folder, wheel)
                 yield found
         finally:
             with busy():
@@ -59,7 +62,26 @@ class Environments:
 
     def has(self, build: Build, cuda: bool) -> bool:
         """Say whether the build can be opened without an install."""
-        return isinstance(build, Interpreter) or (_folder(build, cuda) / READY).exists()
+        if isinstance(build, Interpreter):
+            return True
+        if not any(environments_folder().glob(f"torch-{build}-*/{READY}")):
+            return False  # whichever the wheel, so the index needn't be asked
+        try:
+            return (_folder(build, self.wheel(build, cuda).variant) / READY).exists()
+        except Unavailable:
+            return False
+
+    def wheel(self, version: Version, cuda: bool) -> Wheel:
+        """Choose a build's wheel. If the index has none for the GPU, the cache may still."""
+        if not cuda:
+            return Wheel(CPU)
+        try:
+            return self.index.wheel_for_gpu(version)
+        except Unavailable:
+            for variant in self.index.gpu.variants if self.index.gpu else ():
+                if (_folder(version, variant) / READY).exists():
+                    return Wheel(variant)
+            raise
 
     def _ready(self, version: Version, folder: Path) -> Interpreter | None:
         marker = folder / READY
@@ -74,22 +96,23 @@ class Environments:
         marker.touch()
         return replace(found, version=str(version), **json.loads(marker.read_text()))
 
-    def _installed(self, version: Version, folder: Path, cuda: bool) -> Interpreter:
-        release = self.index.find(version)
+    def _installed(self, version: Version, folder: Path, wheel: Wheel) -> Interpreter:
+        release = wheel.release or self.index.find(version)
         if release is None:
             raise Unavailable("The index no longer has it.")
+        # A variant's index lacks some releases, so the default one says which came before.
+        listed = release if version.is_devrelease else self.index.releases.get(version, release)
         python = python_for(release)
         _remove(folder)
-        shrink_to(self.limit - _room_for(version))
+        shrink_to(self.limit - _room_for(release, wheel.variant))
         logging.info(f"torch {version}: installing")
         try:
-            uv("venv", "--no-project", "--python", python, folder)
-            self._install(release, folder, cuda)
+            plain_uv("venv", "--no-project", "--python", python, folder)
+            self._install(release, folder, wheel.variant)
             _check_import(folder)
-            if self.for_compiling or not cuda:
-                (folder / _CAN_COMPILE).touch()
+            (folder / _CAN_COMPILE).touch()
             with atomic(folder / READY) as draft:
-                draft.write_text(json.dumps({"previous": release.previous}, default=str))
+                draft.write_text(json.dumps({"previous": listed.previous}, default=str))
             if found := self._ready(version, folder):
                 return found
             raise Unavailable("Its wheel was installed, but holds no torch that works.")
@@ -97,33 +120,33 @@ class Environments:
             _remove(folder)
             raise
 
-    def _install(self, release: Release, folder: Path, cuda: bool) -> None:
+    def _install(self, release: Release, folder: Path, variant: str) -> None:
         excludes = folder / "excludes.txt"
-        # Triton is large, and only torch.compile uses it, on CUDA.
-        excludes.write_text("" if cuda and self.for_compiling else "triton\npytorch-triton\n")
+        # Triton is large, and makes no kernels for the CPU. On CUDA even eager mode calls it.
+        excludes.write_text("triton\npytorch-triton\n" if variant == CPU else "")
         command: list[str | Path] = ["pip", "install", "--python", folder, "--excludes", excludes]
         torch = f"torch=={release.version}"
-        if release.source and not cuda and "cpu" in release.variants:
-            torch += "+cpu"
+        if variant in release.variants:
+            torch += f"+{variant}"
         command += [torch, numpy_for(release.version)]
         # Inductor imports setuptools without declaring it. 69 has the last pkg_resources.packaging.
         command.append("setuptools<70" if release.version.release < (2, 5) else "setuptools")
         if release.source:
             # A broken wheel may have been replaced since. What torch needs can come from either.
             command += ["--refresh-package", "torch"]
-            uv(*command, index=configured_url(), first_index=release.source)
+            plain_uv(*command, first=release.source)
             return
         small_wheels = os.environ.get("GRADWATCH_CPU_INDEX")
-        if not (cuda or self.index.chosen or small_wheels == "off"):
-            source = ["--index", small_wheels] if small_wheels else ["--torch-backend", "cpu"]
+        if variant == CPU and not self.index.chosen and small_wheels != "off":
+            backend = [] if small_wheels else ["--torch-backend", CPU]
             try:
-                uv(*command, *source, index=self.index.url)
+                plain_uv(*command, *backend, index=self.index.url, first=small_wheels)
                 return
             except Unavailable:
                 logging.info(
                     f"torch {release.version}: no CPU wheel, so taking the default index's"
                 )
-        uv(*command, index=self.index.url)
+        plain_uv(*command, index=self.index.url)
 
 
 def _needs_pkg_resources(version: Version) -> bool:
@@ -150,13 +173,24 @@ def _check_import(folder: Path) -> None:
         raise Unavailable(f"Its wheel was installed, but `import torch` fails: {cause}")
 
 
-def _folder(version: Version, cuda: bool) -> Path:
-    return environments_folder() / f"torch-{version}-{'cuda' if cuda else 'cpu'}"
+def _folder(version: Version, variant: str) -> Path:
+    """Return a variant's folder. One that doesn't name its variant serves if it holds that one."""
+    named, unnamed = (environments_folder() / f"torch-{version}-{v}" for v in (variant, _UNNAMED))
+    if variant == CPU or named.exists() or not (unnamed / READY).exists():
+        return named
+    has_triton = (unnamed / _CAN_COMPILE).exists() or version.major < 2  # which needs none
+    with contextlib.suppress(BadInput):
+        if has_triton and variant_of(probe(unnamed, managed=True).build) == variant:
+            return unnamed
+    return named
 
 
-def _room_for(version: Version) -> float:
+def _room_for(release: Release, variant: str) -> float:
     """Return the most bytes that an environment takes. From 1.13, NVIDIA's libraries come too."""
-    return (2 if version.release < (1, 13) else 6.5) * GB
+    is_small = variant == CPU and CPU in release.variants
+    if is_small or release.version.release < (1, 13):
+        return 2 * GB
+    return (7.5 if cuda_of(variant) else 6.5) * GB
 
 
 def environments_folder() -> Path:
@@ -199,7 +233,7 @@ def shrink_to(limit: float) -> None:
             _remove(environment)
             _forget_unused_packages()
     if not fits():
-        uv("cache", "clean")
+        plain_uv("cache", "clean")
 
 
 def _remove(environment: Path) -> None:
@@ -219,4 +253,4 @@ def _forget_unused_packages() -> None:
     described = uv_cache().glob("archive-*/*/*.dist-info/METADATA")
     unused = {path.parent.name.split("-")[0] for path in described if path.stat().st_nlink == 1}
     if unused:
-        uv("cache", "clean", *sorted(unused))
+        plain_uv("cache", "clean", *sorted(unused))

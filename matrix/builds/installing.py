@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import json
 import os
 import shutil
 import subprocess
@@ -15,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from matrix.builds import uv_settings
 from matrix.builds.index import Release, without_credentials
 from matrix.builds.interpreter import OLDEST_PYTHON, Interpreter
 from matrix.errors import BadInput, Unavailable
@@ -30,22 +30,46 @@ def uv_cache() -> Path:
     return cache_folder() / "uv"
 
 
-def uv(*arguments: str | Path, index: str | None = None, first_index: str | None = None) -> str:
-    """Run uv with its cache inside ours, and return what it printed."""
-    from uv import find_uv_bin
-
-    variables = {**os.environ, "UV_CACHE_DIR": str(uv_cache()), "NO_COLOR": "1"}
-    # Environments are hard links into the cache, which is what lets builds share their libraries.
-    variables["UV_LINK_MODE"] = "hardlink"
-    variables.pop("UV_TORCH_BACKEND", None)
+def uv(*arguments: str | Path, index: str | None = None) -> str:
+    """Run uv under all of the user's own settings, and return what it printed."""
+    variables = {name: value for name, value in os.environ.items() if name != "UV_TORCH_BACKEND"}
     if index:
         variables["UV_DEFAULT_INDEX"] = index  # not an argument, which other users could read
+    return _run_uv(arguments, variables, None)
+
+
+def plain_uv(*arguments: str | Path, index: str | None = None, first: str | None = None) -> str:
+    """Run uv without the user's settings that could change its choice of a package.
+
+    A package comes from `first` if that has it, and else from the user's indexes. Without `first`,
+    all come from `index`. Either way, `index` takes the place of the default one.
+    """
+    default = uv_settings.default_index()
+    if index and (default is None or default["url"] != index):
+        default = {"url": index}
+    indexes = []
+    if first:  # PyTorch's index answers 403 for what it lacks
+        indexes = [{"url": first, "ignore-error-codes": [403]}, *uv_settings.further_indexes()]
+    if default:
+        indexes.append(default | {"default": True})
+    return _run_uv(arguments, uv_settings.kept_variables(), uv_settings.kept_file(indexes))
+
+
+def _run_uv(arguments: Sequence[str | Path], given: dict[str, str], settings: str | None) -> str:
+    """Run uv with its cache inside ours. With `settings`, it reads no other file of them."""
+    from uv import find_uv_bin
+
+    # Environments are hard links into the cache, which is what lets builds share their libraries.
+    variables = given | {"UV_CACHE_DIR": str(uv_cache()), "UV_LINK_MODE": "hardlink"}
+    variables["NO_COLOR"] = "1"
     (cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
     # A folder of its own keeps uv away from any project whose settings it would apply.
     with scratch() as folder:
-        if first_index:  # only a settings file can say that 403 means "look in the next index"
-            url = json.dumps(first_index)
-            (folder / "uv.toml").write_text(f"[[index]]\nurl = {url}\nignore-error-codes = [403]")
+        if settings is not None:
+            (folder / "uv.toml").write_text(settings, encoding="utf-8")
+            variables["UV_CONFIG_FILE"] = str(folder / "uv.toml")
+        elif variables.get("UV_CONFIG_FILE"):
+            variables["UV_CONFIG_FILE"] = str(Path(variables["UV_CONFIG_FILE"]).absolute())
         done = subprocess.run(
             [find_uv_bin(), *arguments],
             cwd=folder,
@@ -80,8 +104,8 @@ def python_for(release: Release) -> str:
         if found := _in_pyenv(version) or _known_to_uv(version):
             return found
     try:
-        uv("python", "install", "--no-bin", wanted[0])
-        return uv("python", "find", "--system", "--no-project", wanted[0])
+        plain_uv("python", "install", "--no-bin", wanted[0])
+        return plain_uv("python", "find", "--system", "--no-project", wanted[0])
     except Unavailable as error:
         raise Unavailable(
             f"It needs Python {' or '.join(wanted)}. None was found, and uv couldn't download one:"
@@ -100,7 +124,7 @@ def _in_pyenv(version: str) -> str | None:
 
 def _known_to_uv(version: str) -> str | None:
     with contextlib.suppress(Unavailable):
-        return uv("python", "find", "--system", "--no-project", f"cpython@{version}")
+        return plain_uv("python", "find", "--system", "--no-project", f"cpython@{version}")
     return None
 
 

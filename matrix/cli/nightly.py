@@ -3,14 +3,17 @@
 from typing import Annotated
 
 import typer
+from packaging.version import Version
 
+from matrix.builds import specs
 from matrix.cli import options
-from matrix.errors import raise_for
+from matrix.errors import BadInput, raise_for
 from matrix.folders import atomic, locked
 from matrix.measure.lab import Lab, Suite
 from matrix.measure.measurer import Measurer
 from matrix.nightly import nights
-from matrix.nightly.tonight import due, work
+from matrix.nightly.schedule import Schedule
+from matrix.nightly.tonight import work, work_on_one
 from matrix.render import data
 from matrix.render.terminal import say
 from suites.benchmarks.plan import COMPILE_TIMEOUT
@@ -28,6 +31,13 @@ def nightly(
     plan: Annotated[
         bool, typer.Option("--plan", help="Only print the builds that are due, as a JSON array.")
     ] = False,
+    build: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VERSION",
+            help="Only measure and confirm this build of the plan, and record no night.",
+        ),
+    ] = None,
     op: options.Ops = None,
     device: options.Devices = None,
     execution: options.Executions = None,
@@ -45,18 +55,26 @@ def nightly(
 
     Example: gradwatch nightly --budget 30 --results nightly-data
     """
+    if plan and build:
+        raise BadInput("--plan lists the builds, and --build measures one. Give one of the two.")
     suite = Suite.read(None, ops=op)
     executions = options.executions(execution)
     lab = Lab.set_up(results, index, cache_limit, device, timeout, (), executions, compile_timeout)
-    lab.check_for_gpu()
     measurer = Measurer(lab, suite if timing else suite.untimed())
     if plan:
-        found = due(lab.index, measurer.lacks)
+        lab.check_for_gpu()
+        found = Schedule(measurer).due()
         print(data.as_json(list(map(str, found.builds))))
         raise_for(found.failures)
         return
+    if build:
+        chosen = specs.only(build, lab.resolve(build))
+        if not isinstance(chosen, Version):
+            raise BadInput(f"--build takes a version that --plan printed, and {build} is a Python.")
+        work_on_one(measurer, chosen)
+        raise_for(measurer.failures)
+        return
 
-    measurer.go_without_a_missing_compiler()
     folder = lab.store.folder / "nightly"
     with locked(folder / ".lock", "Waiting for another nightly run to end."):
         night = work(measurer, budget * 60)

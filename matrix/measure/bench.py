@@ -26,6 +26,7 @@ import psutil
 from filelock import FileLock
 
 from matrix.builds.interpreter import Interpreter
+from matrix.builds.variants import variant_of
 from matrix.errors import Unavailable
 from matrix.folders import atomic, scratch
 from matrix.measure.machine import (
@@ -145,7 +146,7 @@ class Bench:
         with _private_folder() as folder:
 
             def run() -> Run:
-                return self._run(_device_details(folder).get("cudnn_version"))
+                return self._run(self._device_details(folder).get("cudnn_version"))
 
             asked = Plan(
                 self.device, self.timeout, counters, {}, self.execution, self.compile_timeout
@@ -197,13 +198,20 @@ class Bench:
             self.interpreter, self.device, cudnn_version, self.execution
         )
 
-
-def _device_details(folder: Path) -> dict[str, object]:
-    path = folder / plan.DEVICE
-    details: dict[str, object] = json.loads(path.read_text() or "{}") if path.exists() else {}
-    if "unusable" in details:
-        raise DeviceUnusable(details["unusable"])
-    return details
+    def _device_details(self, folder: Path) -> dict[str, object]:
+        """Return what the runner found of the device, or raise DeviceUnusable."""
+        path = folder / plan.DEVICE
+        details: dict[str, object] = json.loads(path.read_text() or "{}") if path.exists() else {}
+        if "unusable" in details:
+            raise DeviceUnusable(details["unusable"])
+        gpu, variant = self.machine.cuda, variant_of(self.interpreter.build)
+        # The error is the same whichever is too old. If the GPU is, another wheel may well work.
+        if "too_old" in details and gpu and gpu.is_older_than(variant):
+            raise DeviceUnusable(
+                f"Its {variant} wheel has no kernels for compute capability {gpu.capability}. "
+                "Take a wheel for an older CUDA."
+            )
+        return details
 
 
 def _end_of_log(folder: Path) -> str:

@@ -58,9 +58,10 @@ class Lab:
         """Make a lab from a command's options. Without `devices`, it takes all that there are."""
         machine, named = this_machine(), list(dict.fromkeys(map(str, devices or ())))
         present = [each for each in named or ("cpu", "cuda") if each == "cpu" or machine.gpu]
-        driver = machine.driver if "cuda" in present else None
+        gpu = machine.cuda if "cuda" in present else None
         compiles = any(each != EAGER for each in executions)
-        cached = Environments(Index(index, driver), cache_limit * environments.GB, compiles)
+        listing = Index(index, gpu, is_for_gpu_alone=present == ["cuda"])
+        cached = Environments(listing, cache_limit * environments.GB, compiles)
         lab = cls(Store.at(results), cached, machine, present, "cuda" in named, packages, timeout)
         return replace(lab, executions=executions, compile_timeout=compile_timeout)
 
@@ -77,6 +78,18 @@ class Lab:
     def uses_cuda(self) -> bool:
         """Say whether releases are installed with CUDA."""
         return "cuda" in self.devices
+
+    def without_cuda(self) -> "Lab":
+        return replace(self, devices=[each for each in self.devices if each != "cuda"])
+
+    def why_no_cuda_wheel(self, build: Build) -> Unavailable | None:
+        """Return what keeps a build from being installed for the GPU, if anything does."""
+        try:
+            if self.uses_cuda and isinstance(build, Version):
+                self.environments.wheel(build, cuda=True)
+        except Unavailable as error:
+            return error
+        return None
 
     def check_for_gpu(self) -> None:
         """Stop the command if it asked for CUDA and the machine has no GPU."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import platform
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import suites.benchmarks
 from matrix.builds.interpreter import Interpreter, variables
+from matrix.builds.variants import Gpu
 from matrix.model import AMD, Target
 from matrix.store.rows import Run
 from suites.benchmarks.program import EAGER
@@ -28,8 +30,9 @@ _VECTORS = {
 }
 
 THREADS = 1
+_NUMBER = r"\d+\.\d+"
 
-_SETTINGS = {
+RUNNER_SETTINGS = {
     "OMP_NUM_THREADS": str(THREADS),
     "MKL_NUM_THREADS": str(THREADS),
     "OPENBLAS_NUM_THREADS": str(THREADS),
@@ -57,6 +60,12 @@ class Machine:
     cpu_kind: str
     gpu: str | None
     driver: str | None
+    capability: float | None = None  # the GPU's
+
+    @property
+    def cuda(self) -> Gpu | None:
+        """Return what decides which wheels the GPU runs, if there is one."""
+        return Gpu(self.driver, self.capability) if self.driver else None
 
     def target(self, device: str, execution: str = EAGER) -> Target:
         return Target(device, str(self.gpu) if device == "cuda" else self.cpu_kind, execution)
@@ -110,18 +119,29 @@ def gpu_choice() -> str:
     return os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
 
 
-def _gpu() -> tuple[str, str] | tuple[None, None]:
+def _gpu() -> tuple[str | None, str | None, float | None]:
+    """Return the GPU's name, its driver and its compute capability, as far as they are known."""
     if gpu_choice() in ("", "-1"):
-        return None, None
-    query = ["nvidia-smi", "--query-gpu=index,uuid,name,driver_version", "--format=csv,noheader"]
+        return None, None, None
+    fields = "index,uuid,name,driver_version"
+    gpus = _listed_gpus(f"{fields},compute_cap") or _listed_gpus(fields)  # an old one refuses that
+    # A scheduler may number the GPUs its own way, and then it shows nvidia-smi only ours.
+    chosen = [gpu for gpu in gpus if gpu_choice() in gpu[:2]] or gpus
+    if not chosen:
+        return None, None, None
+    name, driver, *rest = chosen[0][2:]
+    return name, driver, float(rest[0]) if rest and re.fullmatch(_NUMBER, rest[0]) else None
+
+
+def _listed_gpus(fields: str) -> list[list[str]]:
+    query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     try:
         listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60)
     except (OSError, subprocess.SubprocessError):
-        return None, None
-    gpus = [line.split(", ") for line in listing.stdout.splitlines()]
-    # A scheduler may number the GPUs its own way, and then it shows nvidia-smi only ours.
-    chosen = [gpu for gpu in gpus if gpu_choice() in gpu[:2]] or gpus
-    return (chosen[0][2], chosen[0][3]) if chosen else (None, None)
+        return []
+    rows = [line.split(", ") for line in listing.stdout.splitlines()]
+    # It prints its warnings, and the errors of a GPU that has failed, among the rows.
+    return [row for row in rows if len(row) > 3 and re.match(_NUMBER, row[3])]
 
 
 def build_variables(interpreter: Interpreter, *first_on_path: Path) -> dict[str, str]:
@@ -134,7 +154,7 @@ def build_variables(interpreter: Interpreter, *first_on_path: Path) -> dict[str,
         **given,
         # So that `python` and `pip` mean this build's, as they would after activating it.
         "PATH": os.pathsep.join([*map(str, programs), given.get("PATH", os.defpath)]),
-        **_SETTINGS,
+        **RUNNER_SETTINGS,
         "CUDA_VISIBLE_DEVICES": gpu_choice(),
         "PYTHONPATH": joined,
         "ASV_PYTHONPATH": joined,  # without it, asv's script takes PYTHONPATH off the path again

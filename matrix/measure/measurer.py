@@ -10,6 +10,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from matrix.builds import specs
+from matrix.builds.index import NoWheelForGpu
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.errors import Unavailable
@@ -100,20 +101,36 @@ class Measurer:
     again: bool = False  # measure what is stored too
     failures: list[Failure] = field(default_factory=list)
     tallies: dict[str, Tally] = field(default_factory=dict)  # by build and target, in words
+    off_the_gpu: list[Build] = field(default_factory=list)  # these had a wheel, but it failed there
 
     def run(self, builds: Sequence[Build], baseline: Build | None = None) -> None:
-        """Measure each build, and time it in pairs with the baseline and any suspect neighbour."""
-        lab, timed = self.lab, self.timed
-        lab.store.add_cases([*self._observed_eagerly, *timed])
+        """Measure each build, and time it in pairs with the baseline and any suspect neighbour.
+
+        Whatever stops a build on the GPU, it is still measured on the CPU.
+        """
+        self.lab.store.add_cases([*self._observed_eagerly, *self.timed])
         for build in builds:
+            may_install = self.lab.uses_cuda and self._lacks(build)
+            if may_install and (cause := self.lab.why_no_cuda_wheel(build)):
+                self.note_no_cuda(f"torch {build}", cause)
+                self._run_on_cpu(build, builds, baseline)
+                continue
             try:
-                self._measure(build)
-                for device in lab.devices if timed else ():
-                    if baseline is not None and baseline != build:
-                        paired.against_baseline(lab, baseline, build, timed, device, self.again)
-                    paired.confirm_suspects(lab, build, builds, timed, device)
+                self._run(build, builds, baseline)
             except Unavailable as error:
-                self.fail(f"torch {build} wasn't measured", error)
+                if self.lab.uses_cuda and "cpu" in self.lab.devices:
+                    self.fail(f"torch {build} wasn't measured with CUDA", error)
+                    self.off_the_gpu.append(build)
+                    self._run_on_cpu(build, builds, baseline)
+                else:
+                    self.fail(f"torch {build} wasn't measured", error)
+
+    def note_no_cuda(self, what: str, cause: Unavailable) -> None:
+        """Say that the GPU is left out: as a failure if it was asked for, or an index is down."""
+        if self.lab.needs_cuda or not isinstance(cause, NoWheelForGpu | DeviceUnusable):
+            self.fail(f"{what} wasn't run on cuda", cause)
+        else:
+            say(f"{what}: cuda not run. {cause}")
 
     def go_without_a_missing_compiler(self) -> None:
         """Leave inductor out if it can't run here, as a failure. Stop if nothing else was asked."""
@@ -127,10 +144,13 @@ class Measurer:
             self.fail(f"{INDUCTOR} wasn't run", missing_compiler())
 
     def lacks(self, build: Build) -> bool:
-        """Say whether there is anything to measure on a build."""
-        held = self._stored(build)
-        is_incomplete = any(self._is_incomplete(stored, held) for stored in held.values())
-        return is_incomplete or self._lacks_names(build)
+        """Say whether there is anything to measure on a build, and a wheel to measure it with."""
+        if not self._lacks(build):
+            return False
+        if isinstance(self.lab.why_no_cuda_wheel(build), NoWheelForGpu):
+            on_cpu = replace(self, lab=self.lab.without_cuda())
+            return bool(on_cpu.lab.devices) and on_cpu.lacks(build)
+        return True
 
     def fail(self, summary: str, cause: object) -> None:
         self.failures.append(Failure(summary, str(cause)))
@@ -145,6 +165,27 @@ class Measurer:
     def timed(self) -> Sequence[Case]:
         """Return the cases to time. Only eager mode is timed."""
         return self.suite.timed if EAGER in self.lab.executions else ()
+
+    def _run(self, build: Build, builds: Sequence[Build], baseline: Build | None) -> None:
+        lab, timed = self.lab, self.timed
+        self._measure(build)
+        for device in lab.devices if timed else ():
+            if baseline is not None and baseline != build:
+                paired.against_baseline(lab, baseline, build, timed, device, self.again)
+            paired.confirm_suspects(lab, build, builds, timed, device)
+
+    def _run_on_cpu(self, build: Build, builds: Sequence[Build], baseline: Build | None) -> None:
+        """Measure a build with the CPU's own wheel, which no trouble with the GPU's can reach."""
+        try:
+            if "cpu" in self.lab.devices:
+                replace(self, lab=self.lab.without_cuda())._run(build, builds, baseline)
+        except Unavailable as error:
+            self.fail(f"torch {build} wasn't measured", error)
+
+    def _lacks(self, build: Build) -> bool:
+        held = self._stored(build)
+        is_incomplete = any(self._is_incomplete(stored, held) for stored in held.values())
+        return is_incomplete or self._lacks_names(build)
 
     def _stored(self, build: Build) -> dict[Target, Stored]:
         """Return what is stored on each target, in the order in which they are measured."""
@@ -224,12 +265,11 @@ class Measurer:
                 if not target.is_compiled:
                     self._time(bench, stored)
             except DeviceUnusable as error:
-                if target.is_compiled or self.lab.needs_cuda:
-                    self.fail(f"torch {stored.build} wasn't run on {target.on_any_hardware}", error)
-                else:
-                    say(f"torch {stored.build}: cuda not run. {error}")
                 if not target.is_compiled:
+                    self.note_no_cuda(f"torch {stored.build}", error)
+                    self.off_the_gpu.append(stored.build)
                     return
+                self.fail(f"torch {stored.build} wasn't run on {target.on_any_hardware}", error)
 
     def _observe(
         self, bench: Bench, stored: Stored, batch: Sequence[Case], held: Mapping[Target, Stored]

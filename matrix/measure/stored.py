@@ -9,6 +9,8 @@ from packaging.version import Version
 from matrix.builds import specs
 from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
+from matrix.builds.variants import variant_of
+from matrix.errors import Unavailable
 from matrix.measure.lab import Lab
 from matrix.model import BUILD, Status, Target
 from matrix.store.rows import OUTCOME, outcomes_in
@@ -96,4 +98,25 @@ class Stored:
         wanted = {**self._on_target, "version": [str(specs.version(self.build))]}
         if isinstance(self.build, Interpreter):
             return wanted | {"build": [self.build.build], "commit": [self.build.commit]}
-        return wanted | {"source": ["index"]}
+        wanted |= {"source": ["index"]}
+        if self.target.device == "cuda":
+            stored = self.lab.own_store.distinct("observations", "build", **wanted)
+            wanted |= {"build": [each for each in stored if self._counts(variant_of(each))]}
+        return wanted
+
+    def _counts(self, variant: str) -> bool:
+        """Say whether the results of a variant stand for those of the wheel that would be taken.
+
+        Any with kernels for the GPU does, or each new variant would have every nightly run again.
+        Only a variant that `--index` asks for by name has to be met exactly.
+        """
+        lab, gpu = self.lab, self.lab.machine.cuda
+        suits = gpu is not None and gpu.has_kernels_in(variant)
+        if suits and not lab.index.chosen:
+            return True
+        try:
+            wheel = lab.environments.wheel(specs.version(self.build), cuda=True)
+        except Unavailable:
+            return True  # there is no other to take
+        is_named = wheel.release is not None and wheel.variant in wheel.release.variants
+        return wheel.variant == variant or (suits and not is_named)

@@ -50,6 +50,29 @@ def new_changes(history: History, nights: Sequence[Night], published: Version) -
     return steps.assign(recovery=np.array(is_recovery, bool))[np.array(is_new, bool)]
 
 
+def once_for_all_hardware(changes: pd.DataFrame) -> pd.DataFrame:
+    """Of the changes of one case that overlap on several kinds of hardware, keep one.
+
+    That is a `confirmed` one if there is any, and of those the one whose builds lie nearest.
+    """
+    rows = records(changes)
+    spans = [(version_of(row["before"]), version_of(row["after"])) for row in rows]
+    rank = {version: at for at, version in enumerate(sorted({v for span in spans for v in span}))}
+
+    def preference(at: int) -> tuple[bool, int, str]:
+        start, end = spans[at]
+        return not rows[at]["confirmed"], rank[end] - rank[start], rows[at]["hardware"]
+
+    kept: dict[tuple[Target, str], list[int]] = {}
+    for at in sorted(range(len(rows)), key=preference):
+        row, (start, end) = rows[at], spans[at]
+        others = kept.setdefault((Target.of(row).on_any_hardware, row["revision"]), [])
+        elsewhere = (spans[other] for other in others if rows[other]["hardware"] != row["hardware"])
+        if not any(start < last and first < end for first, last in elsewhere):
+            others.append(at)
+    return changes.take(sorted(at for each in kept.values() for at in each))
+
+
 def announcements(changes: pd.DataFrame) -> list[Announcement]:
     """Group changes, which have `recovery` and `confirmed`. An operator's leading case is first."""
     found = []
@@ -86,17 +109,21 @@ def new_speeds(history: History, nights: Sequence[Night], published: Version) ->
 def new_disagreements(history: History, nights: Sequence[Night]) -> list[Announcement]:
     """Announce where two targets begin or cease to differ, in the newest build of each.
 
-    What the newest published build has too is known, and so is no news.
+    What the newest published build has too is known, and so is no news. Nor is what another kind of
+    CPU has announced, though only that kind can announce its end.
     """
     newest = {pair.second.target: pair for pair in history.pairs if not pair.second.published}
     published = {p.second.target.on_any_hardware: p for p in history.pairs if p.second.published}
-    found = []
+    earlier = [finding for night in nights for finding in night.findings]
+    found: list[Announcement] = []
     for target, pair in newest.items():
-        kind, opened = kind_on(target), set[str]()
-        for each in (finding for night in nights for finding in night.findings):
-            if (each.kind, each.target) == (kind, target):
-                opened = opened - {*each.revisions} if each.recovery else opened | {*each.revisions}
-        known = set(opened)
+        kinds = [each for each in newest if _are_one_pool(each, target)]
+        if any(newest[each].second.version > pair.second.version for each in kinds):
+            continue  # a later build may have ended what this one shows
+        kind, opened = kind_on(target), _open_disagreements(earlier, target)
+        told = [*earlier, *found]
+        pool = {each.target for each in told if _are_one_pool(each.target, target)}
+        known = {revision for each in pool for revision in _open_disagreements(told, each)}
         if target.on_any_hardware in published:
             known.update(history.agreement(published[target.on_any_hardware]).apart["revision"])
         agreement = history.agreement(pair)
@@ -112,6 +139,21 @@ def new_disagreements(history: History, nights: Sequence[Night]) -> list[Announc
             pd.concat(rows).assign(**shared, **target.columns(), confirmed=False)
         )
     return found
+
+
+def _are_one_pool(first: Target, second: Target) -> bool:
+    """Say whether two targets are the same, or differ only in the kind of CPU."""
+    is_alike = first.on_any_hardware == second.on_any_hardware
+    return first == second or (is_alike and first.device == "cpu")
+
+
+def _open_disagreements(told: Sequence[Announcement], target: Target) -> set[str]:
+    """Return the revisions whose disagreement on a target was announced, and its end wasn't."""
+    opened = set[str]()
+    for each in told:
+        if (each.kind, each.target) == (kind_on(target), target):
+            opened = opened - {*each.revisions} if each.recovery else opened | {*each.revisions}
+    return opened
 
 
 def _tracks(builds: Sequence[MeasuredBuild], published: Version) -> Iterator[list[MeasuredBuild]]:

@@ -142,7 +142,7 @@ def news_as_markdown(found: Sequence[Announcement]) -> str:
             headings = ["Kind", "Builds", "Change", "Cases", "Both run again"]
             parts += [f"## {title}", table(headings, rows[:_MOST])]
         if len(rows) > _MOST:
-            parts.append(f"And {len(rows) - _MOST} more, in the JSON file.")
+            parts.append(f"And {len(rows) - _MOST} more, which `gradwatch nights --json` lists.")
     return "\n\n".join(parts)
 
 

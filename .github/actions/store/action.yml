@@ -1,5 +1,9 @@
 name: gradwatch and its store
 description: Installs gradwatch, checks the data branch out as `data`, and imports this run's results.
+inputs:
+  import:
+    description: Whether to import what the other jobs of this run have handed over.
+    default: "true"
 runs:
   using: composite
   steps:
@@ -8,7 +12,8 @@ runs:
         scripts/setup
         echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
         scripts/data-branch fetch data
-    - uses: actions/download-artifact@v4
+    - if: inputs.import == 'true'
+      uses: actions/download-artifact@v4
       with:
         pattern: results-*
         merge-multiple: true

@@ -14,7 +14,8 @@ from packaging.version import Version
 
 from matrix.builds import environments
 from matrix.builds.environments import Environments, installed
-from matrix.builds.index import Index
+from matrix.builds.index import Index, NoWheelForGpu
+from matrix.builds.variants import Gpu
 from matrix.errors import Unavailable
 from matrix.folders import cache_folder
 
@@ -24,14 +25,15 @@ MB = 10**6
 PYTHON = f"cp3{sys.version_info.minor}"
 
 
-def add_wheel(root, name, version, files, python=PYTHON):
+def add_wheel(root, name, version, files, python=PYTHON, platform=None, needs=""):
     (root / name).mkdir(parents=True, exist_ok=True)
-    tag = f"{python}-none-{next(iter(platform_tags()))}"
+    tag = f"{python}-none-{platform or next(iter(platform_tags()))}"
     path = root / name / f"{name}-{version}-{tag}.whl"
     info = f"{name}-{version}.dist-info"
     files = {
         **files,
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + (f"Requires-Dist: {needs}\n" if needs else ""),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     with zipfile.ZipFile(path, "w") as wheel:
@@ -64,8 +66,10 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def opened(version, limit=100 * environments.GB, cuda=False):
-    with Environments(Index(), limit).open(Version(version), cuda) as interpreter:
+def opened(version, limit=100 * environments.GB, cuda=False, gpu=None, index=None):
+    with Environments(Index(index, gpu), limit).open(
+        Version(version), cuda or bool(gpu)
+    ) as interpreter:
         return interpreter
 
 
@@ -76,6 +80,73 @@ def test_cpu_runs_take_the_small_wheel_where_there_is_one(served, monkeypatch):
     assert opened("2.1.0").build == "2.1.0+cpu"
     assert opened("2.1.0", cuda=True).build == "2.1.0"
     assert (opened("2.2.0").build, opened("2.2.0").previous) == ("2.2.0", "2.1.0")
+
+
+def test_a_release_gets_the_wheel_for_its_gpu_with_triton(served, monkeypatch):
+    root, url = served
+    add_wheel(root / "simple", "triton", "1.0", {"triton.py": ""})
+    for version in ("2.13.0", "2.16.0"):  # PyPI's are for CUDA 13, and their names don't say so
+        add_torch(root / "simple", version, needs="triton")
+    add_torch(root / "whl/cu126", "2.13.0+cu126", needs="triton")
+    monkeypatch.setenv("GRADWATCH_CUDA_INDEX", f"{url}/whl")
+    h100, v100, old_driver = Gpu("580.65", 9.0), Gpu("580.65", 7.0), Gpu("570.1", 9.0)
+
+    assert opened("2.13.0", gpu=h100).build == "2.13.0"
+    for gpu in (v100, old_driver):
+        found = opened("2.13.0", gpu=gpu)
+        assert (found.build, found.previous) == ("2.13.0+cu126", "2.2.0")
+        with pytest.raises(NoWheelForGpu, match="The default index has cu132"):
+            opened("2.16.0", gpu=gpu)
+    assert opened("2.13.0", gpu=h100, index=f"{url}/whl/cu126").build == "2.13.0+cu126"
+    assert (found.site_packages / "triton.py").exists()
+    assert not (opened("2.13.0").site_packages / "triton.py").exists()
+    folders = {path.name for path in environments.environments_folder().iterdir()}
+    assert folders == {f"torch-2.13.0-{variant}" for variant in ("cpu", "cu126", "cu130")}
+
+
+def test_a_folder_that_does_not_name_its_variant_serves_only_for_that(served):
+    root, url = served
+    add_torch(root / "cu118", "2.1.0+cu118")
+    gpu = Gpu("580.65", 8.0)
+    folder = opened("2.1.0", gpu=gpu).executable.parents[1]
+    earlier = folder.rename(folder.with_name("torch-2.1.0-cuda"))
+    assert opened("2.1.0", gpu=gpu).executable.parents[1] == earlier
+    assert opened("2.1.0", gpu=gpu, index=f"{url}/cu118").build == "2.1.0+cu118"
+
+
+NIGHTLY = "2.17.0.dev20261201"
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"UV_CONFIG_FILE": "{settings}"},
+        {"XDG_CONFIG_HOME": "{home}"},
+        {"UV_NO_CONFIG": "1", "UV_EXTRA_INDEX_URL": "{url}/simple"},
+        {"UV_INDEX": "mine={url}/simple", "UV_DEFAULT_INDEX": "{url}/nothing"},
+        {"UV_EXCLUDE_NEWER": "2020-01-01", "UV_CONSTRAINT": "{pins}", "UV_OVERRIDE": "{pins}"},
+    ],
+)
+def test_a_users_settings_of_uv_do_not_hide_a_nightly(served, tmp_path, monkeypatch, variables):
+    root, url = served
+    add_torch(root / "nightly", f"{NIGHTLY}+cpu")
+    settings, pins = tmp_path / "home/uv/uv.toml", tmp_path / "pins.txt"
+    settings.parent.mkdir(parents=True)
+    settings.write_text(
+        f'exclude-newer = "2020-01-01"\nconcurrent-downloads = 2\n[[index]]\nurl = "{url}/simple"'
+    )
+    pins.write_text("torch==2.0.0")
+    for name, value in variables.items():
+        places = {"settings": settings, "home": tmp_path / "home", "url": url, "pins": pins}
+        monkeypatch.setenv(name, value.format(**places))
+    assert opened(NIGHTLY, index=f"{url}/nightly").build == f"{NIGHTLY}+cpu"
+
+
+def test_a_wheel_without_a_suffix_installs_beside_another_platforms_with_one(served):
+    root, url = served
+    add_torch(root / "nightly", NIGHTLY)  # as those for macOS are
+    add_torch(root / "nightly", f"{NIGHTLY}+cpu", platform="win_amd64")
+    assert opened(NIGHTLY, index=f"{url}/nightly").build == NIGHTLY
 
 
 @pytest.mark.parametrize("release", ["1.10.2", "2.1.2"])

@@ -5,6 +5,7 @@ from packaging.version import Version
 
 from matrix.builds.index import Index, releases_in, without_credentials
 from matrix.builds.installing import preferred_pythons
+from matrix.builds.variants import Gpu
 from matrix.errors import Unavailable
 
 
@@ -27,7 +28,9 @@ def test_the_cuda_variant_suits_the_driver_and_is_still_built(index, monkeypatch
     monkeypatch.setenv("GRADWATCH_NIGHTLY_INDEX", index.root)
 
     def variant(driver):
-        (found,) = Index(driver=driver).nightlies.values()
+        (found,) = Index(
+            gpu=driver and Gpu(driver), is_for_gpu_alone=bool(driver)
+        ).nightlies.values()
         return found.source.rpartition("/")[2]
 
     assert [variant(driver) for driver in (None, "580.65", "570.1")] == ["cpu", "cu130", "cu128"]

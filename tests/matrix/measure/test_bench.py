@@ -6,6 +6,7 @@ import time
 import psutil
 import pytest
 from product import COMMAND, SMALL, case, exported, gradwatch, observed, one, run_cases
+from stand_in_gpu import H100, NO_KERNEL, with_gpu
 
 from matrix.store.store import Store
 
@@ -39,16 +40,12 @@ def test_the_limits_of_the_machine_are_never_stored_as_behaviour(old_python, tmp
 
 
 def test_a_build_too_old_for_the_gpu_is_unsupported(old_python, tmp_path):
-    error = "CUDA error: no kernel image is available for execution on the device"
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-0, Made-up GPU, 1.0'\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
     # Real torch, up to the moment at which it would load a kernel.
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nif sys.version_info < (3, 9):\n    import torch\n"
-        f"    def fail(*_, **__): raise RuntimeError({error!r})\n    torch.ones = fail\n"
+        f"    def fail(*_, **__): raise RuntimeError({NO_KERNEL!r})\n    torch.ones = fail\n"
     )
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(tmp_path)}
-    env["CUDA_VISIBLE_DEVICES"] = "GPU-0"
+    env = with_gpu(tmp_path, "580.65", H100) | {"PYTHONPATH": str(tmp_path)}
     results = tmp_path / "results"
     gradwatch("run", old_python, "--op=neg", "--device=cuda", "--results", results, env=env)
     row = one(exported(results), case="neg-control", dtype="float32")
@@ -56,7 +53,7 @@ def test_a_build_too_old_for_the_gpu_is_unsupported(old_python, tmp_path):
         "cuda",
         "unsupported",
         None,
-        error,
+        NO_KERNEL,
     )
 
 

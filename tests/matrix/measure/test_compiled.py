@@ -10,6 +10,8 @@ from matrix.bisect import compiled
 from matrix.bisect.trials import CaseTrial
 from matrix.measure.lab import Lab, Suite
 from matrix.measure.measurer import Measurer
+from matrix.nightly import nights
+from matrix.store.store import Store
 
 NAMES = ("avg-pool-ceil", "unfold-gap-inplace", "std-tiny", "max-ties")
 
@@ -69,7 +71,9 @@ def test_without_a_compiler_nothing_is_installed_or_stored(tmp_path, own_cache, 
     for command in (["run", NEWEST, "--op=std"], ["bisect", "std-tiny"], ["nightly", "--op=std"]):
         done = gradwatch(*command, *options, status=3, env={"CXX": "no-such-compiler"})
         assert "needs a C++ compiler, and no-such-compiler wasn't found" in done.stderr
-    assert not (tmp_path / "results").exists()
+    store = Store(tmp_path / "results")
+    assert not store.files("observations")
+    assert [night.outcome for night in nights.read(store)] == ["failed"]
     assert not (own_cache / "environments").exists()
 
 

@@ -9,7 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pyarrow.parquet as pq
-from product import COMMAND, SMALL, case, gradwatch, observed, run_cases
+from made_up import add
+from packaging.version import Version
+from product import COMMAND, SMALL, built_in, case, gradwatch, observed, run_cases
+from stand_in_gpu import H100, NO_KERNEL, V100, with_gpu
+
+from matrix.measure.lab import Lab, Suite
+from matrix.measure.measurer import Measurer
+from suites.benchmarks.outcome import Outcome
 
 
 def killed_at_seeded_moments(folder, arguments, count, env_for):
@@ -58,3 +65,20 @@ def test_one_cause_that_stops_many_cases_is_told_once(old_python, tmp_path):
     assert done.stderr.count("No module named 'not_installed'") == 1
     assert "and 20 more cases couldn't be run" in done.stderr
     assert rows == []
+
+
+def test_another_variant_is_not_already_stored(index, store, own_cache, tmp_path, monkeypatch):
+    (index.folder / "torch-2.13.0+cu126-cp311-cp311-any.whl").touch()
+    (index.folder / "torch-2.13.0+cpu-cp311-cp311-any.whl").touch()
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+    monkeypatch.setenv("GRADWATCH_CUDA_INDEX", index.root)
+    where = {"device": "cuda", "hardware": "Made-up GPU", "build": "2.13.0+cu130"}
+    add(store, "2.13.0", Outcome("unsupported", error=NO_KERNEL), **where)
+
+    def lacks(capability, url=None):
+        for name, value in with_gpu(tmp_path, "580.65", capability).items():
+            monkeypatch.setenv(name, value)
+        lab = Lab.set_up(store.folder, url, 15, ["cuda"], 20)
+        return Measurer(lab, Suite([built_in("max-ties")])).lacks(Version("2.13.0"))
+
+    assert [lacks(V100), lacks(H100), lacks(H100, f"{index.root}/cu126")] == [True, False, True]

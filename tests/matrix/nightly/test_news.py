@@ -15,8 +15,9 @@ PUBLISHED = Version("2.16.0")
 
 def announce(store, execution="eager"):
     history, earlier = History(store, [execution]), nights.read(store)
+    changes = news.new_changes(history, earlier, PUBLISHED).assign(confirmed=False)
     found = [
-        *news.announcements(news.new_changes(history, earlier, PUBLISHED).assign(confirmed=False)),
+        *news.announcements(news.once_for_all_hardware(changes)),
         *news.new_speeds(history, earlier, PUBLISHED),
         *news.new_disagreements(history, earlier),
     ]
@@ -45,6 +46,24 @@ def test_other_hardware_does_not_announce_a_finding_again(tmp_path):
         add(store, nightly(2), ran(1, 1, 0), hardware=hardware)
         told.append(announce(store))
     assert told == [[("broke", nightly(2), False)], []]
+
+
+def test_what_two_kinds_of_cpu_see_in_one_night_is_told_once_and_narrowly(store):
+    for hardware, days in (("avx2", (1, 4)), ("avx2 AMD", (2, 3))):
+        for day, outcome in zip(days, (ran(1, 0, 0), ran(1, 1, 0)), strict=True):
+            add(store, nightly(day), outcome, hardware=hardware)
+    assert announce(store) == [("broke", nightly(3), False)]
+
+
+def test_a_compiled_disagreement_is_not_told_again_by_another_kind_of_cpu(store):
+    good, bad, told = ran(0.5, 0.5, 0), ran(1, 1, 0), []
+    nights_on = [("AMD", bad), ("Intel", bad), ("AMD", good), ("Intel", good)]
+    for day, (hardware, compiled) in enumerate(nights_on, 1):
+        add(store, nightly(day), good, hardware=hardware)
+        add(store, nightly(day), compiled, hardware=hardware, execution="inductor")
+        found = announce(store, "inductor")
+        told += [each[1:] for each in found if each[0] == "execution-dependent"]
+    assert told == [(nightly(1), False), (nightly(3), True)]
 
 
 def test_a_flood_is_one_entry(tmp_path):

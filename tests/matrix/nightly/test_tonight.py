@@ -8,13 +8,18 @@ from nightly_index import nightly
 from packaging.version import Version
 from product import (
     COMMAND,
+    built_in,
     exported,
     gradwatch,
 )
+from stand_in_gpu import T4, V100, WITHOUT_KERNELS, with_gpu
 
 from matrix.history.history import History
+from matrix.measure.lab import Lab, Suite
+from matrix.measure.measurer import Measurer
 from matrix.nightly import nights
-from matrix.nightly.tonight import in_order
+from matrix.nightly.schedule import in_order
+from matrix.nightly.tonight import work
 from matrix.store.store import Store
 from suites.benchmarks.outcome import Outcome
 
@@ -110,6 +115,67 @@ def test_a_change_that_does_not_hold_is_not_announced(index, old_python, own_cac
     assert len(History(store).changes()) == 1
     assert json.loads(gradwatch("nightly", "--json", *options).stdout) == []
     assert History(store).changes().empty
+
+
+def test_a_mixed_pool_requeues_nothing_and_confirms_its_finding(
+    index, old_python, nan_python, own_cache, tmp_path
+):
+    results = tmp_path / "results"
+    options = ["--op=std_mean", "--device=cpu", "--index", index.url, "--results", results]
+
+    def on(kind, *arguments):
+        env = {"ATEN_CPU_CAPABILITY": kind}  # empty for the machine's own
+        return gradwatch("nightly", *options, *arguments, env=env).stdout
+
+    index.add(old_python, 1)
+    on("", "--build", nightly(1))
+    index.add(nan_python, 2)
+    assert json.loads(on("default", "--plan")) == [nightly(2)]
+    on("default", "--build", nightly(2))
+    assert nights.read(Store(results)) == []
+    (finding,) = json.loads(on("", "--json"))
+    assert (finding["before"], finding["after"]) == (nightly(1), nightly(2))
+    assert "default" in finding["hardware"]
+    assert finding["confirmed"]
+    assert len(History(Store(results)).builds) == 3
+
+
+def test_a_gpu_that_cannot_be_used_never_costs_the_cpus_night(
+    index, old_python, own_cache, store, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GRADWATCH_NIGHTLY_INDEX", index.root)
+    index.add(old_python, 1)
+    index.add(old_python, 1, variant="cu130", extra=WITHOUT_KERNELS)
+    (index.folder / "torch-2.15.0.dev20260901+cu126-cp38-cp38-any.whl").touch()  # the last one
+
+    def night(driver, capability, url=None, devices=None):
+        for name, value in with_gpu(tmp_path, driver, capability).items():
+            monkeypatch.setenv(name, value)
+        lab = Lab.set_up(store.folder, url, 15, devices, 20)
+        lab.index.releases = {}  # or the night would install the newest
+        return work(Measurer(lab, Suite([built_in("std-constant")])), 600)
+
+    first = night("570.1", T4)
+    assert (first.outcome, first.measured) == ("quiet", [nightly(1)])
+    assert night("580.65", V100).outcome == "no new build"
+    assert "No CUDA nightly suits driver 570.1" in night("570.1", T4, None, ["cuda"]).failures[0]
+    (failure,) = night("580.65", V100, f"{index.root}/cu130", ["cuda"]).failures
+    assert "cu130 wheel has no kernels for compute capability 7.0" in failure
+
+    index.add(old_python, 2)
+    (index.folder / f"torch-{nightly(2)}+cu130-cp38-cp38-any.whl").write_text("not a zip file")
+    next(index.folder.glob(f"*{nightly(1)}+cu130*")).unlink()
+    assert "wasn't measured with CUDA" in night("580.65", T4).failures[0]
+    stored = [(b.identity.build, b.target.device) for b in History(store).builds]
+    assert stored == [(f"{nightly(day)}+cpu", "cpu") for day in (1, 2)]
+
+
+def test_a_night_without_its_gpu_is_recorded(store):
+    options = ["--op=neg", "--device=cuda", "--results", store.folder]
+    gradwatch("nightly", *options, env={"CUDA_VISIBLE_DEVICES": ""}, status=3)
+    (night,) = nights.read(store)
+    assert night.outcome == "failed"
+    assert "no GPU" in night.failures[0]
 
 
 def test_new_releases_are_due_and_old_ones_are_not():
