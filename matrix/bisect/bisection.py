@@ -9,10 +9,12 @@ from pathlib import Path
 from packaging.version import Version
 
 from matrix.bisect import handover
+from matrix.bisect.draft import REPOSITORY, where_to_look
 from matrix.bisect.narrowing import Candidates, Narrowing, Transition
-from matrix.bisect.report import REPOSITORY, write_report
+from matrix.bisect.report import write_report
 from matrix.bisect.trials import Flaky, Trial
 from matrix.builds import specs
+from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.errors import Unavailable
 from matrix.history import wording
@@ -27,6 +29,7 @@ class Bisection:
     narrowing: Narrowing
     candidates: Candidates
     again: bool
+    own: Interpreter | None = None  # the user's torch, on which the report is then drafted
     rows: list[Row] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
@@ -52,7 +55,7 @@ class Bisection:
         if len(narrowing.telling) == 1:
             self.failures.append("Only one build could be put to the question.")
         if not self.failures:
-            self._write(folder or self._folder(), is_fresh)
+            self._write(folder or self._folder(), is_fresh or self.own is not None)
 
     def _nightlies(self) -> Sequence[Version]:
         inside = self.narrowing.inside(self.candidates.nightlies)
@@ -113,14 +116,15 @@ class Bisection:
             self.lines.append(f"To go on to one commit, run this in a checkout of PyTorch: {start}")
         if not with_report:
             self.lines.append(
-                "This is from stored results. --again runs both sides, and drafts a report."
+                "This is from stored results. To draft a report, add --python with a Python that "
+                "has torch, or --again, which installs and runs both sides."
             )
             return
         newest: Build = max(
             [*self.candidates.releases[-1:], narrowing.telling[-1]], key=specs.version
         )
         try:
-            path, reasons = write_report(folder, narrowing, self.rows, newest)
+            path, reasons = write_report(folder, narrowing, self.rows, newest, self.own)
         except (Unavailable, Flaky) as error:
             self.failures.append(
                 f"No report was drafted, since what it quotes couldn't be run. {error}"
@@ -165,7 +169,7 @@ def _row(trial: Trial, found: Transition, repeated: bool) -> Row:
 def _lines(trial: Trial, row: Row, found: Transition) -> list[str]:
     lines = [wording.step(row), f"  {row['kind']:<8}{row['sentence']}"]
     details = [f"commits {row['commit_before'] or 'unknown'} to {row['commit_after'] or 'unknown'}"]
-    details.append(row["compare"])
+    details.append(where_to_look(row))
     if found.skipped:
         details.append(
             f"The range is this wide because these told nothing: {', '.join(row['skipped'])}"

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from matrix.builds.specs import Build
-from matrix.measure.machine import copy_benchmarks
+from matrix.measure.machine import RUNNER_SETTINGS, copy_benchmarks
 from suites import casefile
 from suites.benchmarks.case import Case
 from suites.benchmarks.step import TRIAL
@@ -20,11 +20,32 @@ _START = """\
 # Run this in a checkout of PyTorch that has fetched its tags and its nightly branch.
 set -eu
 # A nightly's commit lies on the nightly branch, and its subject ends with main's in brackets.
-on_main() {{ git log -1 --format=%s "$1" | grep -oE '[0-9a-f]{{40}}'; }}
+on_main() {{
+    git log -1 --format=%s "$1" | grep -oE '[0-9a-f]{{40}}' ||
+        {{ echo "$1 names no commit of main. Run: git fetch origin nightly" >&2 && exit 2; }}
+}}
+step=$(cd "$(dirname "$0")" && pwd)/{step}
 old={old}
 new={new}
+# A release lies on a branch of its own, so first see how the commit behaves at which the two part.
+fork=$(git merge-base "$old" "$new")
+if ! git merge-base --is-ancestor "$old" "$new"; then
+    start=$(git symbolic-ref --quiet --short HEAD || git rev-parse HEAD)
+    git checkout --quiet "$fork"
+    behaviour=0
+    "$step" || behaviour=$?
+    git checkout --quiet "$start"
+    if [ "$behaviour" = 1 ]; then
+        echo "The old behaviour arose on the branch of $old. Looking for its commit there."
+        git bisect start --term-old=without --term-new=with "$old" "$fork"
+        reversed='"$0"; case $? in 0) exit 1 ;; 1) exit 0 ;; *) exit 125 ;; esac'
+        exec git bisect run sh -c "$reversed" "$step"
+    elif [ "$behaviour" = 0 ]; then
+        old=$fork
+    fi
+fi
 git bisect start --term-old=old --term-new=new "$new" "$old"
-git bisect run "$(cd "$(dirname "$0")" && pwd)/{step}"
+git bisect run "$step"
 """
 _STEP = """\
 #!/bin/sh
@@ -35,6 +56,8 @@ export PYTHON="${{PYTHON:-python}}"
 usual='git submodule update --init --recursive &&
     "$PYTHON" -m pip install --no-build-isolation -e .'
 sh -c "${{BUILD:-$usual}}" || exit 125
+# As gradwatch ran it: on one thread, and without TF32.
+export {settings}
 {check}
 """
 _CHECK = """\
@@ -53,7 +76,9 @@ END"""
 def write_scripts(folder: Path, check: str, *ends: tuple[str, bool]) -> Path:
     """Write the two scripts, and return the one to run. `check` is the code that judges a build."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name, text in {START: start_script(*ends), STEP: _STEP.format(check=check)}.items():
+    settings = " \\\n    ".join(f"{name}={value}" for name, value in RUNNER_SETTINGS.items())
+    step = _STEP.format(settings=settings, check=check)
+    for name, text in {START: start_script(*ends), STEP: step}.items():
         (folder / name).write_text(text, encoding="utf-8")
         (folder / name).chmod(0o755)
     return folder / START

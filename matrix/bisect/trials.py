@@ -109,10 +109,6 @@ class Trial(ABC):
         """Return this trial on each other target that has stored results for it."""
         return []
 
-    def case_to_estimate(self) -> Case | None:
-        """Return the case, if a report should estimate its gradient for want of a right answer."""
-        return None
-
     def threads(self, before: Build, after: Build) -> list[Thread]:
         return threads.between(self.case, self.ops, specs.version(before), specs.version(after))
 
@@ -199,13 +195,27 @@ class CaseTrial(Trial):
         sentence = wording.sentence(self.case, self.expected, first.outcome, second.outcome)
         return self._kind(first, second) or Kind.CHANGED, sentence
 
-    def reproducer(self) -> str:
+    @property
+    def gives_several(self) -> bool:
+        """Say whether the expression may give several tensors."""
         outcomes = (seen.value.outcome for seen in self.seen.values() if seen.value)
-        several = may_give_several(self.case, outcomes)
-        return reproducer(self.case, self.target.device, several, self.target.execution)
+        return may_give_several(self.case, outcomes)
 
-    def case_to_estimate(self) -> Case | None:
-        return None if self.expected else self.case
+    def reproducer(self) -> str:
+        return reproducer(self.case, self.target.device, self.gives_several, self.target.execution)
+
+    def seen_again_on(self, python: Interpreter, like: Build) -> Seen:
+        """Try the user's own torch, and raise Unavailable unless it does what a build did."""
+        device, _, execution = self.target  # which may be the published history's hardware
+        here = CaseTrial(self.lab, self.lab.machine.target(device, execution), self.case)
+        here.measure(python)
+        seen, due = here.seen[python], self.seen[like]
+        if seen.value is None or self._kind(due.value, seen.value):
+            raise Unavailable(
+                f"Your torch {python} gives {seen.said}, and the report is about {like}, which "
+                f"gives {due.said}. Without --python, --again installs that one."
+            )
+        return seen
 
     def write_check(self, folder: Path, before: Build, after: Build) -> str:
         sides = [self.seen[build].value.outcome for build in (before, after)]

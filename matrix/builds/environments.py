@@ -121,20 +121,22 @@ class Environments:
             raise
 
     def _install(self, release: Release, folder: Path, variant: str) -> None:
-        excludes = folder / "excludes.txt"
-        # Triton is large, and makes no kernels for the CPU. On CUDA even eager mode calls it.
-        excludes.write_text("triton\npytorch-triton\n" if variant == CPU else "")
-        command: list[str | Path] = ["pip", "install", "--python", folder, "--excludes", excludes]
+        command: list[str | Path] = ["pip", "install", "--python", folder]
+        if variant == CPU:  # Triton is large, and idle there. On CUDA even eager mode calls it.
+            (folder / "excludes.txt").write_text("triton\npytorch-triton\n")
+            command += ["--excludes", folder / "excludes.txt"]
         torch = f"torch=={release.version}"
+        source = release.source
         if variant in release.variants:
             torch += f"+{variant}"
+            source = source or (self.index.url if self.index.chosen else None)
         command += [torch, numpy_for(release.version)]
         # Inductor imports setuptools without declaring it. 69 has the last pkg_resources.packaging.
         command.append("setuptools<70" if release.version.release < (2, 5) else "setuptools")
-        if release.source:
+        if source:
             # A broken wheel may have been replaced since. What torch needs can come from either.
             command += ["--refresh-package", "torch"]
-            plain_uv(*command, first=release.source)
+            plain_uv(*command, first=source)
             return
         small_wheels = os.environ.get("GRADWATCH_CPU_INDEX")
         if variant == CPU and not self.index.chosen and small_wheels != "off":

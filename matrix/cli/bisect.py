@@ -1,5 +1,6 @@
 """The command `gradwatch bisect`."""
 
+import shutil
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -13,6 +14,7 @@ from matrix.bisect.bisection import Bisection
 from matrix.bisect.narrowing import Candidates, Narrowing
 from matrix.bisect.trials import By, CaseTrial, ScriptTrial, SpeedTrial, Trial
 from matrix.builds.installing import extras_digest, parse_extra
+from matrix.builds.interpreter import probe
 from matrix.cli import options
 from matrix.errors import BadInput, raise_for
 from matrix.history.suite import operators_with
@@ -73,6 +75,10 @@ def bisect(
     again: Annotated[
         bool, typer.Option("--again", help="Run the two sides even if they are stored.")
     ] = False,
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Draft the report on this Python's torch: no install."),
+    ] = None,
     nightlies: Annotated[bool, typer.Option(help="Go on through the nightlies.")] = True,
     output: Annotated[
         Path | None,
@@ -107,6 +113,9 @@ def bisect(
     if executions != [EAGER] and (script or timing):
         why = "A script calls torch.compile itself." if script else "Only eager mode is timed."
         raise BadInput(f"--execution goes with a case or --expr. {why}")
+    if python and (script or timing):
+        raise BadInput("--python goes with a case or --expr, and not with --script or --timing.")
+    own = probe(Path(shutil.which(python) or python)) if python else None
     packages = [parse_extra(text) for text in with_ or ()]
     if packages and name and not cases:
         raise BadInput("--with is for your own code, so it needs --expr, --cases or --script.")
@@ -150,7 +159,8 @@ def bisect(
     for trial in trials:
         oldest = _FIRST_TO_COMPILE if trial.target.is_compiled else None
         candidates = Candidates(lab.index, trial.stored_versions(), nightlies, oldest)
-        found = Bisection(Narrowing(trial, candidates.between(first, last)), candidates, again)
+        narrowing = Narrowing(trial, candidates.between(first, last))
+        found = Bisection(narrowing, candidates, again, own)
         heading, folder = [], output
         if len(trials) > 1:
             heading = [f"Under {trial.target.execution}:"]

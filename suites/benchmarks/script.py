@@ -15,6 +15,12 @@ from .outcome import second_chance
 
 MAX_OUTPUT = 1_000_000  # bytes
 SKIP = 125
+_LONGEST_TRACEBACK = 50_000  # characters
+# After a crash, faulthandler writes this, and then lines of which some are only about the launch.
+_FATAL = "Fatal Python error: "
+_OF_THE_LAUNCH = re.compile(
+    r'(?m)^(  File "(<string>|<frozen runpy>|.*/runpy\.py)", line \d+ in |Extension modules: ).*\n'
+)
 
 _EXCEPTION = re.compile(r"(?m)^[\w.]*(?:Error|Exception)\b.*")
 # The script couldn't put its question to this build.
@@ -27,16 +33,21 @@ _LACKING = re.compile(
 # As `python script.py`, but without C++'s destructors: after a backward pass, torch 1.6 to 1.8
 # often hang in those, which would make any script look flaky.
 _LAUNCH = """
-import atexit, os, runpy, sys, traceback
+import atexit, faulthandler, os, runpy, sys, traceback
+faulthandler.enable()
 del sys.argv[0]
-sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
+path = sys.argv[0]
+sys.path[0] = os.path.dirname(os.path.realpath(path))
 status = 0
 try:
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    runpy.run_path(path, run_name="__main__")
 except SystemExit as ending:
     status = ending.code or 0
-except BaseException:
-    traceback.print_exc()
+except BaseException as error:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != path:
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
     status = 1
 if not isinstance(status, int):
     print(status, file=sys.stderr)
@@ -58,6 +69,7 @@ class Ending(NamedTuple):
     status: int | None  # None if it ran out of time
     output: str
     error: str  # the exception that ended it, or else the last line of its errors
+    traceback: str = ""  # all of its errors, if it failed
 
     @property
     def tells(self) -> bool:
@@ -118,8 +130,10 @@ def run_script(python: str, script: str, variables: Mapping[str, str], timeout: 
         if _size(output) > MAX_OUTPUT:
             raise Flood
         said = _end_of(errors) if status else ""
-        last = _EXCEPTION.findall(said) or said.strip().splitlines() or [""]
-        return Ending(status, _end_of(output), last[-1][:300])
+        own = said.partition(_FATAL)[0]
+        last = _EXCEPTION.findall(own) or own.strip().splitlines() or [""]
+        traceback = _OF_THE_LAUNCH.sub("", said)[-_LONGEST_TRACEBACK:]
+        return Ending(status, _end_of(output), last[-1][:300], traceback)
 
 
 def _size(file: IO[bytes]) -> int:
