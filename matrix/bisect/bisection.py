@@ -126,9 +126,7 @@ class Bisection:
         try:
             path, reasons = write_report(folder, narrowing, self.rows, newest, self.own)
         except (Unavailable, Flaky) as error:
-            self.failures.append(
-                f"No report was drafted, since what it quotes couldn't be run. {error}"
-            )
+            self.failures.append(f"No report was drafted, since it has to quote a run. {error}")
             return
         self.lines += [*reasons, f"The draft of a report, which hasn't been posted: {path}"]
         for row in self.rows:

@@ -1,108 +1,46 @@
 """The simplest evidence that a result is wrong, as a few lines that follow a case's reproducer.
 
 Where the function is smooth, that is gradcheck or differences of the forward pass. At a kink it is
-a property that every valid gradient has. A check is offered only where the oracle agrees with it.
+a property that every valid gradient has. A check never contradicts the oracle.
 """
 
-import json
 import math
-import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
+from matrix.bisect.snippets import LARGEST, Check, Snippets, Survey
 from matrix.history import wording
-from matrix.model import Result, Status, Target, Verdict
-from suites.benchmarks.case import Case, Input
+from matrix.model import Result, Status, Verdict
+from suites.benchmarks.case import Case
 from suites.benchmarks.differences import KINK
 from suites.benchmarks.expectation import ACCURACY, DIFFERENCES, Expectation, ExpectedValue
-from suites.benchmarks.program import IMPORTS, compiled_program, program, reproducer
 
-LARGEST = 64  # elements that are estimated, or written out
 _SMOOTH = ("differentiable", DIFFERENCES)
 _BENT = ("convex", "concave")
 _KINKS = (KINK, *_BENT, "convex-concave", "limit")
-_OUR_NAMES = re.compile(r"\b(weighted|along|ramp|differences|expected|slope|shares|\w+_64)\b")
 
 _ALL_FINITE = "all(torch.isfinite(g).all() for g in grads)"
 _ALL_CLOSE = "all(torch.allclose(g.to(e).reshape(e.shape), e, {}) for g, e in zip(grads, expected))"
-_WEIGHTED = """\
-def weighted({parameters}):  # the forward pass, in float64
-    return (({expr}) * upstream.double()).sum()
-{points}"""
-_ALONG = """\
-def along({names}):  # its slope in the direction that is differentiated again
-    ramp = lambda t: 1e-4 * {ramp}
-    return (weighted({ahead}) - weighted({behind})) / 2e-4"""
-_DIFFERENCES = """\
-def differences(f, at, step={step}):
-    moves = step * torch.eye(at.numel()).to(at).view(-1, *at.shape)
-    return torch.stack([f(at + m) - f(at - m) for m in moves]).view(at.shape) / (2 * step)
-expected = [{calls}]"""
-_SURVEY = """\
-import json
-def _one_sided(f, at, sign):
-    steps = sign * 1e-6 * at.abs().clamp(min=1).reshape(-1)
-    return [float((f(at + m.view(at.shape)) - f(at)) / s) for m, s in zip(torch.diag(steps), steps)]
-print(json.dumps([
-    [v for e in expected for v in e.reshape(-1).tolist()],
-    [[v for f, at in [{functions}] for v in _one_sided(f, at, sign)] for sign in (-1, 1)],
-    [[float((f(step) - f(0)) / step) for step in (-1e-6, 1e-6)] for f in [{shifts}]],
-]))"""
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What differences of a build's forward pass give around a case's point."""
-
-    central: list[float]  # flat over the inputs, as a gradient is
-    one_sided: list[list[float]]  # from the left, and from the right
-    shifts: list[list[float]]  # for each of `_groups`: the slope as it falls, and as it rises
-
-    @classmethod
-    def read(cls, output: str) -> "Survey":
-        return cls(*json.loads(output.splitlines()[-1]))
-
-
-@dataclass(frozen=True)
-class Check:
-    """A check is a condition that a right result meets, with the code that leads up to it."""
-
-    symptom: str  # for the title
-    argument: str  # why the result is wrong, in a sentence or two
-    code: str
-    question: str
-    condition: str
-    shown: str = ""  # arguments of a `print` that gives the numbers behind the condition
 
 
 @dataclass(frozen=True)
 class Checker:
     """A checker writes the checks of one case, against one build's result."""
 
-    case: Case
-    target: Target
-    several: bool  # the expression gives several tensors
+    snippets: Snippets
     result: Result
     expected: Expectation | None  # with the values of that build's probe
 
-    def survey_script(self) -> str | None:
-        """Return the script that prints a Survey, unless the case is unfit for one."""
-        case, sizes = self.case, [tensor.size for tensor in self._wrt]
-        if not self._is_checkable or not all(sizes) or sum(sizes) > LARGEST:
-            return None
-        functions = ", ".join(f"({self._of_one(name)}, {name}_64)" for name in case.wrt)
-        shifts = ", ".join(f"lambda step: {self._shifted(group, 'step')}" for group in self._groups)
-        survey = _SURVEY.format(functions=functions, shifts=shifts)
-        stages = program(case, self.target.device, self.several)[:-1]
-        return "\n".join([IMPORTS, *stages, self._differences, survey])
+    @property
+    def case(self) -> Case:
+        return self.snippets.case
 
     def checks(self, survey: Survey | None) -> Iterator[Check]:
         """Yield what may show the result to be wrong, the simplest first."""
-        if not self._is_checkable or not self.result.outcome.grad:
+        if not self.snippets.is_checkable or not self.result.outcome.grad:
             return
         if self.expected and self.result.verdict != Verdict.WRONG:
             return
@@ -117,37 +55,11 @@ class Checker:
 
     def after_an_error(self) -> Check | None:
         """Return what a regression test should ask, once the case runs at all."""
-        if not self._is_checkable or not self.expected or self.expected.grad is None:
+        if not self.snippets.is_checkable or not self.expected or self.expected.grad is None:
             return None
         if self.result.status not in (Status.RAISED, Status.CRASHED, Status.TIMED_OUT):
             return None
         return next(self._values(), None) or Check("", "", "", "", _ALL_FINITE)
-
-    def reproducer(self, check: Check | None) -> str:
-        """Return the case's reproducer, which goes on to print what a check finds."""
-        case, (device, _, execution) = self.case, self.target
-        lines = [reproducer(case, device, self.several, execution)]
-        if check:
-            lines += [check.code] if check.code else []
-            lines += [f"print({check.shown})"] if check.shown else []
-            lines.append(f'print("{check.question}", {check.condition})\n')
-        elif self.target.is_compiled and self.result.status == Status.RAISED:
-            stages = compiled_program(case, device, execution, self.several)[1:]
-            lines += ["# Once more, for the traceback.", *stages, ""]
-        return "\n".join(lines)
-
-    def regression_test(self, check: Check) -> str:
-        """Return a method for a TestCase in a file that imports torch."""
-        case, (device, _, execution) = self.case, self.target
-        body = reproducer(case, device, self.several).rpartition("\nprint(")[0]
-        if self.target.is_compiled:
-            names = ", ".join(tensor.name for tensor in case.inputs)
-            function = f'torch.compile(lambda {names}: {self._expr}, backend="{execution}")'
-            body = body.replace(f"result = {self._expr}\n", f"result = {function}({names})\n")
-        lines = [line for line in body.splitlines() if line not in ("", "import torch")]
-        lines += [*check.code.splitlines(), f"self.assertTrue({check.condition})"]
-        name = "_".join(re.findall(r"[A-Za-z0-9]+", case.name))[:60]
-        return f"def test_{name}(self):\n" + textwrap.indent("\n".join(lines), " " * 4)
 
     def is_smooth_and_as_torch_says(self, survey: Survey) -> bool:
         """Say whether differences bear torch out, whatever the user expects."""
@@ -160,24 +72,28 @@ class Checker:
         if self.expected is None or self.expected.rule == "user":
             if case.order == 2 or not _is_smooth(survey):
                 return
-            is_exact, smooth = False, "The slopes on both sides of each element agree here"
+            is_exact, smooth = False, "The function has one slope along each element here"
         elif self.expected.rule in _SMOOTH and _agree(survey.central, due, tolerance / 4):
             is_exact, smooth = _agree(survey.central, due, 1e-5), "The function is smooth here"
         else:
             return
         if _agree(self.result.outcome.flat_grad, survey.central, tolerance):
             return
-        symptom = self._symptom
-        if is_exact and case.way == "reverse" and not (case.layout or self.target.is_compiled):
+        symptom = self._symptom if self.expected else f"the {name} isn't what differences give"
+        if (
+            is_exact
+            and case.way == "reverse"
+            and not (case.layout or self.snippets.target.is_compiled)
+        ):
             points = ", ".join(f"{each}.detach().double().requires_grad_()" for each in case.wrt)
-            code = f"f_64 = lambda {self._parameters}: {self._expr}\ninputs_64 = [{points}]"
+            code = f"f_64 = lambda {self.snippets.parameters}: {self.snippets.expr}\ninputs_64 = [{points}]"
             condition = "torch.autograd.gradcheck(f_64, inputs_64, raise_exception=False)"
             argument = f"{smooth}, and its {name} fails `torch.autograd.gradcheck`."
             yield Check(symptom, argument, code, "gradcheck passes:", condition)
         argument = f"{smooth}, and its {name} isn't what differences of the forward pass give."
         condition = _ALL_CLOSE.format(f"rtol={tolerance:g}, atol={tolerance:g}")
         shown = '"Differences give", expected'
-        yield Check(symptom, argument, self._differences, "They agree:", condition, shown)
+        yield Check(symptom, argument, self.snippets.differences, "They agree:", condition, shown)
 
     def _finite(self) -> Iterator[Check]:
         pairs = zip(self.result.outcome.flat_grad, self._due, strict=False)
@@ -194,7 +110,7 @@ class Checker:
         assert self.expected
         case, outcome = self.case, self.result.outcome
         for at, (group, (falling, rising)) in enumerate(
-            zip(self._groups, survey.shifts, strict=True)
+            zip(self.snippets.groups, survey.shifts, strict=True)
         ):
             slopes = [falling, rising]
             if self.expected.rule == KINK and outcome.probe and len(group) == 1:
@@ -214,8 +130,8 @@ class Checker:
                 "move together, up or down."
             )
             total = " + ".join(f"grads[{case.wrt.index(each)}].sum().item()" for each in group)
-            ahead, here = self._shifted(group, "1e-6"), self._shifted((), "")
-            code = f"{self._weighted}\nslope = ({ahead} - {here}).item() / 1e-6\nshares = {total}"
+            ahead, here = self.snippets.shifted(group, "1e-6"), self.snippets.shifted((), "")
+            code = f"{self.snippets.weighted}\nslope = ({ahead} - {here}).item() / 1e-6\nshares = {total}"
             yield Check(
                 f"the {name} sums to {got}, not {due}",
                 argument,
@@ -274,13 +190,6 @@ class Checker:
         ]
 
     @property
-    def _is_checkable(self) -> bool:
-        """Say whether the case is real, and has no name that a check's code would overwrite."""
-        case = self.case
-        words = " ".join([case.expr, case.setup, *(tensor.name for tensor in case.inputs)])
-        return not case.is_complex and not _OUR_NAMES.search(words)
-
-    @property
     def _due(self) -> list[ExpectedValue | None]:
         return due_gradient(self.expected)
 
@@ -304,61 +213,6 @@ class Checker:
         least = max(1e-3 if self.case.order == 1 else 1e-2, 4 * ACCURACY[self.case.dtype])
         allowed = (2 * each.tolerance / max(1, abs(each.value)) for each in self._due if each)
         return float(f"{max([least, *allowed]):.1g}")
-
-    @property
-    def _wrt(self) -> list[Input]:
-        return [tensor for tensor in self.case.inputs if tensor.name in self.case.wrt]
-
-    @property
-    def _groups(self) -> list[Sequence[str]]:
-        """Return each differentiated input by itself, and then all of them together."""
-        wrt = self.case.wrt
-        return [*([name] for name in wrt), *([wrt] if len(wrt) > 1 else [])]
-
-    @property
-    def _expr(self) -> str:
-        forward = program(self.case, self.target.device, self.several).forward
-        return forward.removeprefix("result = ")
-
-    @property
-    def _parameters(self) -> str:
-        """Return the parameters of the expression as a function, with its constants in float64."""
-        case = self.case
-        constants = [t.name for t in case.inputs if "float" in case.type_of(t)]
-        defaults = [f"{name}={name}.double()" for name in constants if name not in case.wrt]
-        return ", ".join([*case.wrt, *defaults])
-
-    @property
-    def _weighted(self) -> str:
-        points = "\n".join(f"{name}_64 = {name}.detach().double()" for name in self.case.wrt)
-        return _WEIGHTED.format(parameters=self._parameters, expr=self._expr, points=points)
-
-    @property
-    def _differences(self) -> str:
-        """Return the code that leaves the central differences in `expected`."""
-        case, parts = self.case, [self._weighted]
-        if case.order == 2:
-            ramp = "torch.arange(1, t.numel() + 1).to(t).view(t.shape)"
-            if case.own and case.mode == "backward":
-                ramp = "torch.ones_like(t)"
-            ahead, behind = (", ".join(f"{n} {sign} ramp({n})" for n in case.wrt) for sign in "+-")
-            names = ", ".join(case.wrt)
-            parts.append(_ALONG.format(names=names, ramp=ramp, ahead=ahead, behind=behind))
-        calls = ", ".join(f"differences({self._of_one(name)}, {name}_64)" for name in case.wrt)
-        step = "1e-6" if case.order == 1 else "1e-4"
-        return "\n".join([*parts, _DIFFERENCES.format(step=step, calls=calls)])
-
-    def _of_one(self, name: str) -> str:
-        """Return what is differentiated, as a function of one input."""
-        function = "weighted" if self.case.order == 1 else "along"
-        if len(self.case.wrt) == 1:
-            return function
-        arguments = (each if each == name else f"{each}_64" for each in self.case.wrt)
-        return f"lambda {name}: {function}({', '.join(arguments)})"
-
-    def _shifted(self, group: Sequence[str], step: str) -> str:
-        moved = (f"{name}_64" + (f" + {step}" if name in group else "") for name in self.case.wrt)
-        return f"weighted({', '.join(moved)})"
 
 
 def due_gradient(expected: Expectation | None) -> list[ExpectedValue | None]:

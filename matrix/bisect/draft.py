@@ -8,8 +8,9 @@ from packaging.version import Version
 
 from matrix.bisect import compiled
 from matrix.bisect.by_version import by_version
-from matrix.bisect.checks import LARGEST, by_input, due_gradient
+from matrix.bisect.checks import by_input, due_gradient
 from matrix.bisect.evidence import Evidence
+from matrix.bisect.snippets import LARGEST
 from matrix.bisect.trials import Seen, Trial
 from matrix.builds import specs
 from matrix.builds.specs import Build
@@ -121,7 +122,12 @@ def reasons_not_to_file(facts: Facts) -> list[str]:
         reasons.append(f"Don't file this as a bug: {facts.affected} gives {how}.")
     elif verdict == Verdict.WRONG and trial.case and trial.case.own and facts.evidence.is_borne_out:
         reasons.append("Check your `grad`: differences of the forward pass agree with torch's.")
-    elif not (facts.focus or is_unlike_eager or facts.evidence.check) and verdict != Verdict.WRONG:
+    elif facts.evidence.check and verdict is None:
+        reasons.append(
+            "Only differences say that this is wrong. Rule out a kink, and a gradient that departs "
+            "from them on purpose, as that of `detach` does."
+        )
+    elif not (facts.focus or is_unlike_eager) and verdict != Verdict.WRONG:
         reasons.append("Nothing changed in this range, and no value is known to be wrong.")
     if facts.focus and facts.focus["kind"] == "faster":
         reasons.append("Don't file this: it got faster.")
@@ -136,7 +142,8 @@ def _title(facts: Facts) -> str:
         where = re.sub(r"^\(\w+: .*\) (?=at |with )", "", case.where)  # the shapes and arguments
         in_module = re.search(rf"\b(linalg|special|fft)\.{re.escape(case.op)}\b", case.expr)
         op = in_module[0] if in_module else case.op  # torch.cond is another thing than linalg's
-        named = [f"{op} {where}", f"{op} {where.partition(', with ')[0]}", op]
+        point = re.sub(r"^\([a-z][^)]*\) ", "", where).partition(", with ")[0]
+        named = [f"{op} {where}", f"{op} {point}", f"{op} {point.partition(' with ')[0]}", op]
         subjects = [wording.with_way(case, each) for each in named]
     elif trial.is_built_in:
         subjects = [trial.name]
@@ -181,7 +188,7 @@ def _lead(facts: Facts) -> str:
             said.append(str(result.reason))
     elif facts.focus:
         said.append(f"{wording.when(facts.focus)}: {code(facts.focus['sentence'][:_SENTENCE])}.")
-    else:
+    elif not facts.evidence.first_backend:
         said.append(f"On {code(str(facts.affected))}: {code(facts.seen.said[:_SENTENCE])}.")
     if result and result.status == Status.UNSTABLE:
         said.append("The result also varies from run to run.")

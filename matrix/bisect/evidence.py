@@ -9,8 +9,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from matrix.bisect import compiled
-from matrix.bisect.checks import Check, Checker, Survey
+from matrix.bisect.checks import Checker
 from matrix.bisect.formula import formulas
+from matrix.bisect.snippets import Check, Snippets, Survey
 from matrix.bisect.trials import CaseTrial, Seen, SpeedTrial, Trial, run_on
 from matrix.builds.index import configured_url
 from matrix.builds.installing import with_extras
@@ -18,7 +19,7 @@ from matrix.builds.interpreter import Interpreter
 from matrix.builds.specs import Build
 from matrix.errors import Unavailable
 from matrix.folders import scratch
-from matrix.model import RIGHT, Verdict
+from matrix.model import RIGHT, Status, Verdict
 from matrix.render.terminal import say
 from matrix.render.text import anonymous
 from suites.benchmarks.outcome import second_chance
@@ -90,10 +91,8 @@ def gather(trial: Trial, affected: Build, seen: Seen, others: Sequence[Build]) -
         runner, nodes = _Runner.on(trial, python), list[str]()
         if isinstance(trial, CaseTrial):
             result, nodes = seen.value, [*seen.value.outcome.nodes]
-            several = trial.gives_several
-            checker = Checker(
-                trial.case, trial.target, several, result, result.held_to(trial.expected)
-            )
+            snippets = Snippets(trial.case, trial.target, trial.gives_several)
+            checker = Checker(snippets, result, result.held_to(trial.expected))
             found.runs[affected] = _find_a_check(found, checker, runner)
         else:
             found.runs[affected] = runner.run(found.script)
@@ -116,22 +115,23 @@ def gather(trial: Trial, affected: Build, seen: Seen, others: Sequence[Build]) -
 
 def _find_a_check(found: Evidence, checker: Checker, runner: _Runner) -> Ending:
     """Fill in the first check that really fails on a build, and return its reproducer's run."""
-    if script := checker.survey_script():
+    snippets, raises = checker.snippets, checker.result.status == Status.RAISED
+    if script := snippets.survey_script():
         surveyed = _run(runner.python, script, runner.limit)
         if surveyed.status == 0:
             found.survey = Survey.read(surveyed.output)
             found.is_borne_out = checker.is_smooth_and_as_torch_says(found.survey)
     for check in checker.checks(found.survey):
-        ending = runner.run(checker.reproducer(check))
+        ending = runner.run(snippets.reproducer(check))
         if ending.status == 0 and ending.output.rstrip().endswith("False"):
             found.check = check
             break
     else:
-        ending = runner.run(checker.reproducer(None))
-    found.script = checker.reproducer(found.check)
+        ending = runner.run(snippets.reproducer(None, raises))
+    found.script = snippets.reproducer(found.check, raises)
     asked = found.check or checker.after_an_error()
     if asked and (found.check or checker.result.verdict == Verdict.WRONG):
-        test = checker.regression_test(asked)
+        test = snippets.regression_test(asked)
         due = "fails with AssertionError" if found.check else ending.by_exit
         if due != "passes" and runner.run_test(test).by_exit == due:
             found.test = test

@@ -40,6 +40,8 @@ def write_report(
     seen, others = trial.seen[affected], [side for side in sides if side != affected]
     if own and isinstance(trial, CaseTrial):
         affected, seen, others = own, trial.seen_again_on(own, affected), []
+        if specs.version(own) >= specs.version(newest) and newest not in trial.seen:
+            newest, persists = own, True
     evidence = gather(trial, affected, seen, others)
     script = evidence.script
     text = script if isinstance(script, str) else script.read_text("utf-8-sig", "replace")

@@ -77,7 +77,7 @@ def bisect(
     ] = False,
     python: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="Draft the report on this Python's torch: no install."),
+        typer.Option(metavar="PATH", help="Draft the report on this Python's own torch."),
     ] = None,
     nightlies: Annotated[bool, typer.Option(help="Go on through the nightlies.")] = True,
     output: Annotated[

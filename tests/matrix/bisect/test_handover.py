@@ -1,33 +1,64 @@
+"""git-bisect.sh and step.sh, with real git in a repository that is laid out as PyTorch's is."""
+
+import os
 import subprocess
+
+import pytest
 
 from matrix.bisect import handover
 
+# The build is the file `state`. Without TF32 turned off, it tells nothing.
+CHECK = '[ "$NVIDIA_TF32_OVERRIDE" = 0 ] || exit 125\nexit $(cut -c1 state)'
 
-def test_git_bisect_takes_the_last_step(tmp_path):
-    def git(*arguments):
-        command = [
-            "git",
-            "-c",
-            "user.name=test",
-            "-c",
-            "user.email=test@example.invalid",
-            *arguments,
-        ]
-        return subprocess.check_output(command, cwd=tmp_path, text=True).strip()
 
-    git("init", "-q")
-    main = []
-    for at in range(6):
-        (tmp_path / "state").write_text(f"{int(at >= 2)} {at}")
-        git("add", "state")
-        git("commit", "-qm", f"Change {at}")
-        main.append(git("rev-parse", "HEAD"))
-    tree = git("rev-parse", "HEAD^{tree}")
+class Checkout:
+    def __init__(self, folder):
+        self.folder = folder / "pytorch"
+        self.folder.mkdir()
+        self.git("init", "-q")
+
+    def git(self, *arguments):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        return subprocess.check_output([*command, *arguments], cwd=self.folder, text=True).strip()
+
+    def commits(self, behaviours):
+        """Add a commit for each digit, which is 0 for the old behaviour and 1 for the new."""
+        made = []
+        for behaviour in behaviours:
+            (self.folder / "state").write_text(f"{behaviour} {made}")
+            self.git("add", "state")
+            self.git("commit", "--allow-empty", "-qm", "Change")
+            made.append(self.git("rev-parse", "HEAD"))
+        return made
+
+    def bisect(self, *ends):
+        start = handover.write_scripts(self.folder.parent / "the scripts", CHECK, *ends)
+        env = {**os.environ, "BUILD": "true"}
+        return subprocess.check_output([start], cwd=self.folder, env=env, text=True)
+
+
+def test_two_nightlies_are_bisected_on_main(tmp_path):
+    checkout = Checkout(tmp_path)
+    main = checkout.commits("001111")
+    tree = checkout.git("rev-parse", "HEAD^{tree}")
     old, new = (
-        git("commit-tree", tree, "-m", f"2026-12-01 nightly release ({main[at]})") for at in (0, -1)
+        checkout.git("commit-tree", tree, "-m", f"2026-12-01 nightly release ({main[at]})")
+        for at in (0, -1)
     )
-    (tmp_path / handover.STEP).write_text("#!/bin/sh\nexit $(cut -c1 state)")
-    (tmp_path / handover.STEP).chmod(0o755)
-    (tmp_path / handover.START).write_text(handover.start_script((old, True), (new, True)))
-    subprocess.run(["sh", tmp_path / handover.START], cwd=tmp_path, check=True)
-    assert git("rev-parse", "refs/bisect/new") == main[2]
+    assert f"{main[2]} is the first" in checkout.bisect((old, True), (new, True))
+
+
+@pytest.mark.parametrize(
+    ("on_main", "on_release", "culprit"),
+    [("00011", "000", ("main", 3)), ("11111", "100", ("release", 1))],
+)
+def test_the_change_may_lie_on_main_or_on_a_release_branch(tmp_path, on_main, on_release, culprit):
+    checkout = Checkout(tmp_path)
+    made = {"main": checkout.commits(on_main)}
+    checkout.git("switch", "-qc", "release", made["main"][1])
+    made["release"] = checkout.commits(on_release)
+    said = checkout.bisect((made["release"][-1], False), (made["main"][-1], False))
+    branch, at = culprit
+    assert f"{made[branch][at]} is the first" in said
+    checkout.git("bisect", "reset")
+    assert checkout.git("branch", "--show-current") == "release"
