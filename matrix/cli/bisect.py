@@ -22,7 +22,8 @@ from matrix.measure.lab import Lab, Suite
 from matrix.render import data
 from matrix.render.terminal import say
 from matrix.render.text import printable
-from matrix.upgrade import MAX_BYTES, operators_in, parsed
+from matrix.upgrade.sources import MAX_BYTES, Source, parsed
+from matrix.upgrade.uses import Scope, operators_in
 from suites import casefile, typed
 from suites.benchmarks.case import Case
 from suites.benchmarks.plan import COMPILE_TIMEOUT
@@ -257,5 +258,7 @@ def _script_operators(script: Path) -> list[str]:
         raise BadInput(f"--script {script} can't be read: {casefile.cause(error)}") from error
     if not tree.body:
         raise BadInput(f"--script {script} is empty.")
-    called = (op for op, _, written in operators_in(tree) if written[-1] not in "+-*/%@")
+    source = Source(str(script), tree, {})
+    used = operators_in(source, Scope.of(source.nodes))
+    called = (op for op, _, written in used if written[-1] not in "+-*/%@")
     return sorted(set(called), key=lambda op: (op in ("sum", "mean"), op))

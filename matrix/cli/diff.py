@@ -1,13 +1,17 @@
 """The command `gradwatch diff`."""
 
+import re
+import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
+import pandas as pd
 import typer
 from packaging.version import Version
 
-from matrix import operators
 from matrix.builds import specs
 from matrix.cli import options
 from matrix.errors import BadInput, Unavailable
@@ -22,16 +26,30 @@ from matrix.render.disagreements import operators_named
 from matrix.render.terminal import say
 from matrix.render.text import printable
 from matrix.store.store import Store
-from matrix.upgrade import Usage, Use, usage_in
-from suites.benchmarks.program import EAGER, EXECUTIONS
+from matrix.upgrade import report
+from matrix.upgrade.accepted import Accepted
+from matrix.upgrade.gate import FAILING, Upgrade
+from matrix.upgrade.uses import Usage, usage_in
+from matrix.watch.case_tables import case_file_text
+from suites.benchmarks.program import EAGER
 
-Uses = dict[str, list[Use]]  # by operator
+_DEFAULT_BACKEND = "inductor"  # of torch.compile
 
-_STATIC = (
-    "This isn't proof that the upgrade is safe. It covers {executions}, at the suite's points, and "
-    "what a static reading of the code can see: not {others}calls made inside other packages, or "
-    "names that are looked up at run time."
-)
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+    github = "github"
+
+
+@dataclass(frozen=True)
+class _Asked:
+    """How the answer is to be given."""
+
+    form: Format
+    ops: list[str] | None
+    each: bool
+    with_speed: bool
 
 
 def diff(
@@ -41,15 +59,15 @@ def diff(
         list[Path] | None,
         typer.Option(
             metavar="PATH",
-            help="Only the operators that this file or folder uses. May be repeated.",
+            help="Only what this file or folder uses, and the APIs that it loses. May be repeated.",
         ),
     ] = None,
     fail_on_findings: Annotated[
         bool,
         typer.Option(
             "--fail-on-findings",
-            help="Exit 1 if a case behaves differently, and else 3 if something couldn't be "
-            "checked. Speed and newly added cases don't count.",
+            help="Exit 1 if a case behaves differently or a used API is gone, and else 3 if "
+            "something couldn't be checked. Speed and newly added cases don't count.",
         ),
     ] = False,
     op: options.Ops = None,
@@ -57,52 +75,164 @@ def diff(
     each: options.Each = False,
     as_json: options.Json = False,
     results: options.Results = None,
+    reached_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND",
+            help="Run this shell command once, on the torch that it has, and report only the "
+            "lines that meet a change. --used-in is then the current folder by default.",
+        ),
+    ] = None,
+    write_cases: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the calls that --reached-by finds as cases."),
+    ] = None,
+    accepted: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Pass the places that this file holds.")
+    ] = None,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Add the places that are found to --accepted.")
+    ] = False,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND",
+            help=f"As --fail-on-findings, but only for this: {', '.join(FAILING)}. May be repeated.",
+        ),
+    ] = None,
+    form: Annotated[
+        Format, typer.Option("--format", help="github gives annotations for a workflow.")
+    ] = Format.text,
+    speed: Annotated[
+        bool, typer.Option("--speed", help="List the changes of speed in what the code uses.")
+    ] = False,
 ) -> None:
     """Show what differs from one measured build to another, breaks first.
 
     Example: gradwatch diff 2.9.1 2.14.0 --used-in src/
     """
-    usage = usage_in(used_in) if used_in else None
+    kinds = _kinds(fail_on) if fail_on else list(FAILING) if fail_on_findings else []
+    paths = used_in or ([Path()] if reached_by is not None else [])
+    _check_options(bool(paths), reached_by, write_cases, accepted, accept, form, as_json)
+    reviewed = Accepted(accepted, may_be_new=accept) if accepted else None
+    usage = usage_in(paths) if paths else None
     history = History(Store.at(results), options.executions(execution))
+    required = history.executions
     try:
         builds = _measured(history, first), _measured(history, second)
     except BadInput as error:
         if history.gaps:  # the build may be in what couldn't be read
             raise _couldnt_check([str(error), *history.gaps]) from error
         raise
+    if usage and usage.compiles and not execution:
+        history = _with_the_compiler(history, builds)
     ops = options.stored_operators(history, op)
     found = history.diff(*builds, ops)
-    if found.is_empty or (usage and not usage.files):
-        arguments = " ".join([first, second, *options.execution_flags(history.executions)])
-        _refuse(history, found, usage, arguments, fail_on_findings)
-    uses = _uses_of(history, usage, ops) if usage else {}
+    has_no_file = bool(used_in and usage and not usage.sources.read)
+    if found.is_empty or has_no_file:
+        arguments = " ".join([first, second, *options.execution_flags(required)])
+        _refuse(history, found, usage if has_no_file else None, arguments, bool(kinds))
+
+    asked = _Asked(Format.json if as_json else form, ops, each, speed)
+    for warning in [DOWNGRADE] * found.is_downgrade + found.coverage.warnings:
+        say(warning)
     if usage:
-        found = history.diff(*builds, list(uses))
-    _show(found, usage, uses, ops, each, as_json, EAGER in history.executions)
-    unchecked = [each for each in history.executions if each not in found.coverage.executions]
+        upgrade = Upgrade.of(history, builds, usage, ops, reached_by)
+        added = upgrade.review(reviewed, accept) if reviewed else 0
+        found, fails, doubts = upgrade.found, upgrade.fails(kinds), upgrade.doubts(kinds)
+        _show_upgrade(upgrade, asked, kinds)
+        if accept:
+            say(f"{accepted} has {wording.count(added, 'more place')}.")
+        if write_cases:
+            _write_cases(upgrade, write_cases)
+    else:
+        fails, doubts = bool(found.differing["kind"].isin(kinds).any()), []
+        _show(found, asked, EAGER in history.executions)
+    unchecked = [each for each in required if each not in found.coverage.executions]
     if unchecked and found.compared:
         say(f"No case could be compared under {' or '.join(unchecked)}.")
-    if not as_json:
-        _say_what_compiling_does(history, builds, list(uses) if usage else ops)
+    if asked.form != Format.json:
+        _say_what_compiling_does(
+            history, builds, list(found.ops) if found.ops is not None else None
+        )
 
-    if fail_on_findings and not found.differing.empty:
+    if fails:
         options.warn_of_gaps(history)
         raise typer.Exit(1)
-    reasons = history.gaps
-    if usage and usage.unread:
-        reasons.append(f"{wording.count(len(usage.unread), 'file')} couldn't be read.")
-    if fail_on_findings and found.coverage.unchecked_own:
+    if reasons := [*history.gaps, *doubts, *(_unchecked(found, unchecked) if kinds else ())]:
+        raise _couldnt_check(reasons)
+
+
+def _kinds(given: Sequence[str]) -> list[str]:
+    kinds = [kind for text in given for kind in re.findall(r"[^,\s]+", text.lower())] or [""]
+    for kind in kinds:
+        if kind not in FAILING:
+            raise BadInput(f"--fail-on has no kind {kind!r}. Choose from {', '.join(FAILING)}.")
+    return kinds
+
+
+def _check_options(
+    has_code: bool,
+    command: str | None,
+    write_cases: Path | None,
+    accepted: Path | None,
+    accept: bool,
+    form: Format,
+    as_json: bool,
+) -> None:
+    """Refuse options that don't go together, before a command is run for nothing."""
+    if command is not None and not command.strip():
+        raise BadInput('--reached-by needs a command, such as "pytest tests".')
+    if write_cases and command is None:
+        raise BadInput("--write-cases writes the calls of a command, so it needs --reached-by.")
+    if accept and not accepted:
+        raise BadInput("--accept needs the file to write: --accepted FILE.")
+    if not has_code and (accepted or form == Format.github):
+        option = "--accepted" if accepted else "--format github"
+        raise BadInput(f"{option} is about places in code, so it needs --used-in or --reached-by.")
+    if as_json and form == Format.github:
+        raise BadInput("Give --json or --format github, and not both.")
+    for file in (write_cases, accepted if accept else None):
+        if file and (file.is_dir() or not file.parent.is_dir()):
+            raise BadInput(f"{file} can't be written: it is a folder, or its folder doesn't exist.")
+
+
+def _with_the_compiler(history: History, builds: Sequence[Version | BuildId]) -> History:
+    """Take torch.compile's default backend into view, for code that compiles."""
+    compiled = history.under([_DEFAULT_BACKEND]).builds
+    if all(any(each.identity.stands_for(build) for each in compiled) for build in builds):
+        return history.under([EAGER, _DEFAULT_BACKEND])
+    say(f"The code uses torch.compile, but these builds weren't both run under {_DEFAULT_BACKEND}.")
+    return history
+
+
+def _unchecked(found: Diff, executions: Sequence[str]) -> list[str]:
+    """Say why a gate can't pass, although nothing failed it."""
+    reasons = []
+    if found.coverage.unchecked_own:
         cases = wording.count(len(found.coverage.unchecked_own), "case")
         reasons.append(
             f"{cases} of yours couldn't be compared. Mend or run what is named above, or keep it "
             "out of this check with --op or --results."
         )
-    if fail_on_findings and not found.compared:
+    if not found.compared:
         reasons.append("No case could be compared.")
-    elif fail_on_findings and unchecked:
-        reasons.append(f"Measure both under {' and '.join(unchecked)}, or leave that out.")
-    if reasons:
-        raise _couldnt_check(reasons)
+    elif executions:
+        reasons.append(f"Measure both under {' and '.join(executions)}, or leave that out.")
+    return reasons
+
+
+def _write_cases(upgrade: Upgrade, file: Path) -> None:
+    if not (upgrade.reach and upgrade.reach.tables):
+        say(f"{file} wasn't written, since no call was found that a small case can hold.")
+        return
+    file.write_text(case_file_text(upgrade.reach.tables), encoding="utf-8")
+    run = shlex.join(["gradwatch", "run", *map(_label, upgrade.builds), "--cases", str(file)])
+    say(f"To confirm these calls on both builds: {run}")
+
+
+def _label(build: Version | BuildId) -> str:
+    return build.build if isinstance(build, BuildId) else str(build)
 
 
 def _say_what_compiling_does(
@@ -124,28 +254,16 @@ def _say_what_compiling_does(
         options.mention_compiled(changes, unseen.disagreements_in(second, ops))
 
 
-def _uses_of(history: History, usage: Usage, asked: list[str] | None) -> Uses:
-    """Return the history's operators that the code may use, each with the places where it does."""
-    known = asked or history.operators
-    uses: Uses = {}
-    for name, places in usage.uses.items():
-        for op in operators.resolve(name, known):
-            uses.setdefault(op, []).extend(places)
-    # Reading can't tell where a user's own function is called, so its cases always count.
-    for op in set(history.cases.loc[history.cases["own"], "op"]).intersection(known):
-        if not operators.is_torchs(op):
-            uses.setdefault(op, [])
-    return uses
-
-
 def _couldnt_check(reasons: list[str]) -> Unavailable:
     return Unavailable("\n  ".join(["The builds couldn't be fully compared:", *reasons]))
 
 
-def _refuse(history: History, found: Diff, usage: Usage | None, builds: str, is_gate: bool) -> None:
+def _refuse(
+    history: History, found: Diff, unread: Usage | None, builds: str, is_gate: bool
+) -> None:
     """Stop, since there is nothing to compare. For a gate that is no mistake in the input."""
-    if usage and not usage.files:
-        reasons = ["--used-in could read no file:", *usage.unread[:20]]
+    if unread:
+        reasons = ["--used-in could read no file:", *unread.sources.unread[:20]]
     else:
         reasons = [f"No case was measured on both. Run `gradwatch run {builds}`."]
         reasons += unchecked_own(found)
@@ -154,33 +272,60 @@ def _refuse(history: History, found: Diff, usage: Usage | None, builds: str, is_
     raise BadInput("\n  ".join(reasons))
 
 
-def _show(
-    found: Diff,
-    usage: Usage | None,
-    uses: Uses,
-    ops: list[str] | None,
-    each: bool,
-    as_json: bool,
-    is_timed: bool,
-) -> None:
-    for warning in [DOWNGRADE] * found.is_downgrade + found.coverage.warnings:
-        say(warning)
-    if as_json:
-        _print_rows(found, uses if usage else None)
+def _show(found: Diff, asked: _Asked, is_timed: bool) -> None:
+    if asked.form == Format.json:
+        print(data.as_json(public_rows(found.changes, _exact_speeds(found))))
     else:
-        speed = found.speeds.confirmed
-        places = {name: list(map(str, of_op)) for name, of_op in uses.items()}
-        texts = [changes_text(found.changes, speed, each, bool(ops or usage), places)]
-        texts += map(ratio_table, by_pair(found.speeds.every) if ops else ())
-        if text := "\n\n".join(filter(None, texts)):
-            print(printable(text), end="\n\n", flush=True)
-    notes = speed_notes(found.speeds, bool(ops) and not as_json) if is_timed else []
-    say(" ".join([tally(found), *notes]))
+        in_full = bool(asked.ops)
+        listed = changes_text(found.changes, found.speeds.confirmed, asked.each, in_full)
+        _print(listed, *map(ratio_table, by_pair(found.speeds.every) if asked.ops else ()))
+    _say_the_tally(found, asked, is_timed)
+
+
+def _show_upgrade(upgrade: Upgrade, asked: _Asked, kinds: Sequence[str]) -> None:
+    found, check = upgrade.found, upgrade.check
+    first, second = map(_label, upgrade.builds)
+    # A line that a command reaches says nothing about speed.
+    is_timed = EAGER in upgrade.history.executions and not upgrade.reach
+    if asked.form == Format.json:
+        speeds = _exact_speeds(found)
+        print(data.as_json(report.rows(check, speeds if is_timed else speeds[:0], first, second)))
+    elif asked.form == Format.github:
+        _print("\n".join(report.annotations(check, second, upgrade.failing(kinds))))
+    else:
+        speeds = _speed_texts(found, asked) if is_timed else []
+        _print(report.text(check, second, asked.each), *speeds)
+    if not upgrade.reach:
+        _say_the_tally(found, asked, is_timed)
+    elif found.coverage.unchecked_own:
+        say("\n  ".join([UNCHECKED_OWN, *unchecked_own(found)]))
+    # It is part of the answer, so it goes wherever the answer goes.
+    tell = print if asked.form == Format.text else say
+    tell(printable(report.coverage(upgrade, asked.ops, asked.each)))
+
+
+def _speed_texts(found: Diff, asked: _Asked) -> list[str]:
+    confirmed = found.speeds.confirmed
+    if asked.with_speed or asked.ops:
+        tables = map(ratio_table, by_pair(found.speeds.every) if asked.ops else ())
+        return [changes_text(found.changes[:0], confirmed, asked.each, True), *tables]
+    return [] if confirmed.empty else [report.speed_line(confirmed)]
+
+
+def _exact_speeds(found: Diff) -> pd.DataFrame:
+    return found.speeds.exact[found.speeds.exact["significant"]]
+
+
+def _print(*texts: str) -> None:
+    if text := "\n\n".join(filter(None, texts)):
+        print(printable(text), end="\n\n", flush=True)
+
+
+def _say_the_tally(found: Diff, asked: _Asked, is_timed: bool) -> None:
+    are_all_shown = bool(asked.ops) and asked.form == Format.text
+    say(" ".join([tally(found), *(speed_notes(found.speeds, are_all_shown) if is_timed else ())]))
     if found.coverage.unchecked_own:
         say("\n  ".join([UNCHECKED_OWN, *unchecked_own(found)]))
-    if usage:
-        # It is part of the answer, so it goes wherever the answer goes.
-        (say if as_json else print)(printable(_coverage(usage, found, ops)))
 
 
 def _measured(history: History, spec: str) -> Version | BuildId:
@@ -202,35 +347,3 @@ def _measured(history: History, spec: str) -> Version | BuildId:
     except specs.NoSuchRelease as error:
         hint = f"Nearest: {error.nearest}. To measure it, run `gradwatch run {spec}`."
         raise BadInput(f"torch {spec} hasn't been measured. {hint}") from error
-
-
-def _print_rows(found: Diff, uses: Uses | None) -> None:
-    exact = found.speeds.exact
-    rows = public_rows(found.changes, exact[exact["significant"]])
-    if uses is not None:
-        rows = [row | {"used_in": [use.as_row() for use in uses[row["op"]]]} for row in rows]
-    print(data.as_json(rows))
-
-
-def _coverage(usage: Usage, found: Diff, asked: list[str] | None) -> str:
-    used = sorted(op for op in usage.uses if asked is None or op in asked)
-    in_doubt = {case.op for case, _ in found.coverage.unchecked_own}
-    in_doubt.update(found.changes["op"].unique())
-    in_doubt = {name for op in in_doubt for name in operators.operators_of(op)}
-    unchanged = [op for op in used if op in found.coverage.checked and op not in in_doubt]
-    lacking = [op for op in used if op not in found.coverage.checked]
-    files, ops = wording.count(usage.files, "file"), wording.count(len(used), "operator")
-    lines = [f"Read {files}, and found {ops} in use."]
-    if unchanged:
-        lines.append(f"No case behaves differently for: {', '.join(unchanged)}")
-    if lacking:
-        lines.append("Not checked, since they have no case that ran on both builds:")
-        lines += [f"  {op}  {usage.uses[op][0]}" for op in lacking]
-    if usage.left_out:
-        lines.append(f"Left out, as hidden or installed code: {', '.join(usage.left_out[:20])}")
-    if usage.unread:
-        lines += ["Not checked, since they couldn't be read:", *(f"  {u}" for u in usage.unread)]
-    covered = [each for each in EXECUTIONS if each in found.coverage.executions] or [EAGER]
-    executions = " and ".join("eager mode" if each == EAGER else each for each in covered)
-    others = "torch.compile, " if covered == [EAGER] else ""
-    return "\n".join([*lines, _STATIC.format(executions=executions, others=others)])

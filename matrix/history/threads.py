@@ -68,12 +68,16 @@ def linked(changes: pd.DataFrame) -> pd.DataFrame:
     return changes.assign(threads=pd.Series(found, changes.index, object))
 
 
-def steps_within(changes: pd.DataFrame, steps: pd.DataFrame, ranks: NDArray[np.intp]) -> pd.DataFrame:
+def steps_within(
+    changes: pd.DataFrame, steps: pd.DataFrame, ranks: NDArray[np.intp]
+) -> pd.DataFrame:
     """Return the changes between neighbours that make up some changes between two builds."""
     ends = ranks[changes[["before_id", "after_id"]].to_numpy(int)]
     is_inside = ranks[steps["before_id"]] >= ends.min(initial=len(ranks))
     is_inside &= ranks[steps["after_id"]] <= ends.max(initial=0)
-    found: pd.DataFrame = steps[is_inside & steps["case_id"].isin(changes["case_id"]) & ~steps["repeats"]]
+    found: pd.DataFrame = steps[
+        is_inside & steps["case_id"].isin(changes["case_id"]) & ~steps["repeats"]
+    ]
     return found
 
 

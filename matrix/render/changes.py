@@ -1,7 +1,5 @@
 """Changes of behaviour and of speed as rows, and as text for a terminal."""
 
-from collections.abc import Mapping, Sequence
-
 import pandas as pd
 
 from matrix.history import changes as behaviour

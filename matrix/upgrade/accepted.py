@@ -36,7 +36,9 @@ class Accepted:
             self._text = _HEADER if is_new else path.read_text(encoding="utf-8-sig")
             self._entries = _entries_in(tomllib.loads(self._text))
         except FileNotFoundError as error:
-            raise BadInput(f"--accepted {path}: there is no such file. --accept writes it.") from error
+            raise BadInput(
+                f"--accepted {path}: there is no such file. --accept writes it."
+            ) from error
         except (OSError, ValueError, RecursionError) as error:
             raise BadInput(f"--accepted {path}: {casefile.cause(error)}") from error
 
@@ -49,15 +51,17 @@ class Accepted:
                 for place in copies:
                     place.is_accepted = releases(place) <= reviewed
 
-    def add(self, places: Iterable[Place], releases: Releases, is_gone: Callable[[Path, str, str], bool]) -> None:
+    def add(
+        self, places: Iterable[Place], releases: Releases, is_gone: Callable[[Path, str], bool]
+    ) -> None:
         """Write the file with these places too, and without code that is gone. Comments stay."""
         document = tomlkit.parse(self._text)
         if not self._entries:
             document["place"] = tomlkit.aot()
         tables: Any = document["place"]
         for at in reversed(range(len(tables))):
-            file, op, code = _key_of(tables[at])
-            if is_gone(self._path.parent / file, op, code):
+            file, _, code = _key_of(tables[at])
+            if is_gone(self._path.parent / file, code):
                 del tables[at]
         known = {_key_of(table): table for table in tables}
         for key, copies in sorted(self._by_key(places).items()):

@@ -54,7 +54,9 @@ def missing_in(usage: Usage, first: Names, second: Names) -> list[Missing]:
     return sorted(found, key=lambda each: (each.use.source.file, each.use.number))
 
 
-def _names_in(source: Source, scope: Scope) -> Iterator[tuple[ast.expr | ast.stmt, str, str | None]]:
+def _names_in(
+    source: Source, scope: Scope
+) -> Iterator[tuple[ast.expr | ast.stmt, str, str | None]]:
     """Yield each dotted name of torch's, with the start of it that an import has bound.
 
     That is empty for an import itself, and None for what may be a tensor's method.
@@ -76,7 +78,9 @@ def _names_in(source: Source, scope: Scope) -> Iterator[tuple[ast.expr | ast.stm
             if is_called and not scope.meanings(node) and ast.unparse(node.value) != "self":
                 yield node, f"torch.Tensor.{node.attr}", None
         elif isinstance(node, ast.Name) and node.id not in {*scope.paths, *scope.defined}:
-            yield from ((node, f"{each}.{node.id}", each) for each in scope.starred if is_torch(each))
+            yield from (
+                (node, f"{each}.{node.id}", each) for each in scope.starred if is_torch(each)
+            )
 
 
 def _guard(use: Use, name: str) -> str | None:
@@ -138,7 +142,9 @@ def _checked_by(source: Source, test: ast.expr, holds: bool, name: str) -> str |
     text = ast.unparse(test)
     if isinstance(test, ast.Name):  # a flag, such as HAS_SCRIPT = hasattr(torch.jit, "script")
         assigned = (node for node in source.nodes if isinstance(node, ast.Assign))
-        text += "".join(f" {ast.unparse(n.value)}" for n in assigned if ast.unparse(n.targets[0]) == text)
+        text += "".join(
+            f" {ast.unparse(n.value)}" for n in assigned if ast.unparse(n.targets[0]) == text
+        )
     if asked := re.findall(r"(?:has|get)attr\([\w.]+, '(\w+)'", text):
         is_there = holds != text.endswith(" is None")
         is_this_one = name.rpartition(".")[2] in asked

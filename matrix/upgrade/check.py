@@ -93,7 +93,9 @@ class Check:
 
     def __post_init__(self) -> None:
         is_added = self.changes["kind"] == Kind.ADDED
-        self._only_added = {*self.changes["case_id"][is_added]} - {*self.changes["case_id"][~is_added]}
+        self._only_added = {*self.changes["case_id"][is_added]} - {
+            *self.changes["case_id"][~is_added]
+        }
 
 
 def uses_of(history: History, usage: Usage, asked: Collection[str] | None) -> Uses:
@@ -139,7 +141,9 @@ def by_risk(places: Iterable[Place]) -> list[Place]:
     return sorted(places, key=lambda place: -place.risk)
 
 
-def apis_of(usage: Usage, first: Names | None, second: Names | None) -> dict[str, list[Place]] | None:
+def apis_of(
+    usage: Usage, first: Names | None, second: Names | None
+) -> dict[str, list[Place]] | None:
     """Return the places of the names that the second build lacks, if both builds' are known."""
     if first is None or second is None:
         return None

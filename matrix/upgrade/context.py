@@ -17,7 +17,9 @@ _ONLY_TORCHS = re.compile(r"clamp.*|.*_|softmax|sigmoid|relu|rsqrt|norm|topk|mas
 _STEEP = {
     **dict.fromkeys(("sqrt", "rsqrt"), ("a root", {0})),
     **dict.fromkeys(("log", "log2", "log10"), ("a log", {0})),
-    **dict.fromkeys(("acos", "arccos", "asin", "arcsin", "atanh"), ("an inverse cosine or sine", {-1, 1})),
+    **dict.fromkeys(
+        ("acos", "arccos", "asin", "arcsin", "atanh"), ("an inverse cosine or sine", {-1, 1})
+    ),
     "reciprocal": ("a division", {0}),
 }
 # These keep a value at its boundary.
@@ -182,7 +184,9 @@ def _origins(source: Source, value: ast.expr) -> Iterator[ast.expr]:
         elif isinstance(value, ast.Attribute | ast.Subscript):
             value = value.value
         elif isinstance(value, ast.Name):
-            earlier = (each for each in _mentions(source, value, value.id) if each.lineno < value.lineno)
+            earlier = (
+                each for each in _mentions(source, value, value.id) if each.lineno < value.lineno
+            )
             stores = [source.parents[each] for each in earlier if isinstance(each.ctx, ast.Store)]
             if len(stores) != 1 or not isinstance(stores[0], ast.Assign):
                 return

@@ -34,7 +34,9 @@ _OFF_BY_DEFAULT = (
     *("antialias", "ceil_mode", "scale_grad_by_freq", "sparse", "is_causal", "enable_gqa"),
     *("log_target", "include_last_offset", "hermitian", "unitriangular", "accumulate"),
 )
-_MAKES_FLOATS = re.compile(r"\.(float|double|half|bfloat16)\(\)$|torch\.(b?float|double|half|rand\(|randn)")
+_MAKES_FLOATS = re.compile(
+    r"\.(float|double|half|bfloat16)\(\)$|torch\.(b?float|double|half|rand\(|randn)"
+)
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,9 @@ def _is_floating(node: ast.expr) -> bool:
     text = ast.unparse(node)
     if re.match(r"(\w+\.)?(as_)?tensor\([\[\]\d\s,.e-]*\.[\[\]\d\s,.e-]*\)$", text):
         return True
-    return _MAKES_FLOATS.search(text) is not None and not re.search(r"\.(long|int)\(|torch\.(int|long)", text)
+    return _MAKES_FLOATS.search(text) is not None and not re.search(
+        r"\.(long|int)\(|torch\.(int|long)", text
+    )
 
 
 def _shape_of_use(op: str, use: Use) -> Shape | None:

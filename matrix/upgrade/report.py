@@ -9,13 +9,13 @@ import pandas as pd
 from matrix import operators
 from matrix.history import wording
 from matrix.history.changes import STEP, urgency
-from matrix.history.diff import Diff
 from matrix.history.findings import findings
 from matrix.model import Change, Kind, Row
 from matrix.render.changes import INDENT, as_changes, change_lines, public_rows
 from matrix.render.text import printable, shortened
 from matrix.upgrade.check import API_REMOVED, Check, Place
-from matrix.upgrade.uses import Usage
+from matrix.upgrade.gate import Upgrade
+from matrix.upgrade.reached import Reach
 from suites.benchmarks.case import EXTREME
 from suites.benchmarks.program import EAGER, EXECUTIONS
 
@@ -26,6 +26,11 @@ _STATIC = (
     "This isn't proof that the upgrade is safe. It covers {executions}, at the suite's points, and "
     "what a static reading of the code can see: not {others}calls made inside other packages, or "
     "names that are private or looked up at run time."
+)
+_RAN = (
+    "This isn't proof that the upgrade is safe. It covers the suite's points, and the values of "
+    "this one run through which a gradient flowed: not what TorchScript, torch.func or a compiled "
+    "extension calls."
 )
 
 
@@ -41,7 +46,9 @@ def text(check: Check, second: str, each: bool) -> str:
 
 
 def _api_lines(check: Check, second: str, each: bool) -> Iterator[str]:
-    for name, places in sorted((check.apis or {}).items(), key=lambda each: not each[1][0].is_certain):
+    for name, places in sorted(
+        (check.apis or {}).items(), key=lambda each: not each[1][0].is_certain
+    ):
         if shown := [place for place in places if not (place.guard or place.is_accepted)]:
             yield f"{API_REMOVED}  {_api_sentence(name, shown, second)}"
             yield from _place_lines(shown, len(shown) if each else _OTHERS + 1)
@@ -59,8 +66,13 @@ def _api_sentence(name: str, places: Sequence[Place], second: str) -> str:
 def _lines(rows: pd.DataFrame, changes: pd.DataFrame, opened: list[Place], each: bool) -> list[str]:
     """Return the lines of the findings on one target."""
     places = {op: [place for place in opened if place.op == op] for op in rows["op"].unique()}
-    usual = set(changes["case_id"][(changes["impact"] != EXTREME) & (changes["kind"] != Kind.ADDED)])
-    risks = {op: max((p.risk for p in of_op if p.cases & usual), default=0) for op, of_op in places.items()}
+    usual = set(
+        changes["case_id"][(changes["impact"] != EXTREME) & (changes["kind"] != Kind.ADDED)]
+    )
+    risks = {
+        op: max((p.risk for p in of_op if p.cases & usual), default=0)
+        for op, of_op in places.items()
+    }
     keyed = rows.assign(risk=-rows["op"].map(risks), urgency=urgency(rows))
     lines, extreme, added, told = [], [], [], set[tuple[str, str]]()
     for change in as_changes(keyed.sort_values(["risk", "urgency"], kind="stable")):
@@ -88,14 +100,19 @@ def _place_lines(places: Sequence[Place], most: int) -> list[str]:
     lines, by_line = [], {place.where: place for place in reversed(places)}
     distinct = [by_line[where] for where in dict.fromkeys(place.where for place in places)]
     for place in distinct[:most]:
-        verb, remark = "reached" if place.reached else "used", place.remark and f"  ({place.remark})"
+        verb, remark = (
+            "reached" if place.reached else "used",
+            place.remark and f"  ({place.remark})",
+        )
         lines.append(f"{INDENT}{verb} at {place.where}  {shortened(place.text, _SOURCE)}{remark}")
         if place.reached:
             count, example = wording.count(place.reached["count"], "call"), place.reached["example"]
             lines.append(f"{INDENT}  {count}, such as {example}")
             lines.append(f"{INDENT}  like {place.reached['like']}")
     if len(distinct) > most:
-        lines.append(f"{INDENT}and at {wording.count(len(distinct) - most, 'more line')}, which --each lists")
+        lines.append(
+            f"{INDENT}and at {wording.count(len(distinct) - most, 'more line')}, which --each lists"
+        )
     return lines
 
 
@@ -103,7 +120,12 @@ def _set_aside(check: Check) -> str:
     """Count the places that aren't shown, by their reasons."""
     reasons: Counter[str] = Counter()
     ops = []
-    every = [place for by_name in (check.apis or {}, check.places) for of in by_name.values() for place in of]
+    every = [
+        place
+        for by_name in (check.apis or {}, check.places)
+        for of in by_name.values()
+        for place in of
+    ]
     for place in every:
         if place.guard:
             reasons[place.guard] += 1
@@ -127,17 +149,35 @@ def _named(ops: Collection[str]) -> str:
     return ", ".join(names[:_NAMED]) + more
 
 
+def _reach_lines(reach: Reach, each: bool) -> str:
+    """Say what a command's run showed, and which places it never came to."""
+    met = {place.where for places in reach.places.values() for place in places}
+    if reach.torch is None:
+        return ""
+    lines = [
+        f"The command ran on torch {reach.torch}, and met a change at {wording.count(len(met), 'line')}."
+    ]
+    if reach.never_ran:
+        count = wording.count(len({place.where for place in reach.never_ran}), "line")
+        lines.append(f"It never ran {count} with a changed operator:")
+        lines += _place_lines(reach.never_ran, len(reach.never_ran) if each else _RISKY)
+    return "\n".join(lines)
+
+
 def speed_line(speed: pd.DataFrame) -> str:
     """Sum up the confirmed changes of speed in the operators that are used."""
-    counts = [f"{len(set(speed['op'][speed['kind'] == kind]))} {kind}" for kind in ("slower", "faster")]
+    counts = [
+        f"{len(set(speed['op'][speed['kind'] == kind]))} {kind}" for kind in ("slower", "faster")
+    ]
     said = f"Speed, by operator: {' and '.join(counts)} in some case."
     if (slowest := speed.loc[speed["ratio"] == speed["ratio"].max()].iloc[0])["kind"] == "slower":
         said += f" At worst {slowest['op']} takes {wording.ratio(slowest)}× the time."
     return f"{said} --speed lists them."
 
 
-def coverage(usage: Usage, found: Diff, asked: Collection[str] | None, each: bool) -> str:
-    """Say what was read, and what the check can't vouch for."""
+def coverage(upgrade: Upgrade, asked: Collection[str] | None, each: bool) -> str:
+    """Say what was read or run, and what the check can't vouch for."""
+    usage, found = upgrade.usage, upgrade.found
     sources = usage.sources
     used = sorted(op for op in usage.uses if asked is None or op in asked)
     in_doubt = {case.op for case, _ in found.coverage.unchecked_own}
@@ -147,10 +187,16 @@ def coverage(usage: Usage, found: Diff, asked: Collection[str] | None, each: boo
     lacking = [op for op in used if op not in found.coverage.checked]
     files, ops = wording.count(len(sources.read), "file"), wording.count(len(used), "operator")
     lines = [f"Read {files}, and found {ops} in use."]
-    if unchanged:
-        lines.append(f"No case behaves differently for: {', '.join(unchanged) if each else _named(unchanged)}")
+    if upgrade.reach:
+        lines = [_reach_lines(upgrade.reach, each), *lines]
+    elif unchanged:
+        lines.append(
+            f"No case behaves differently for: {', '.join(unchanged) if each else _named(unchanged)}"
+        )
     if len(lacking) > _OTHERS + 1 and not each:
-        lines.append(f"Not checked, since they have no case that ran on both builds: {_named(lacking)}")
+        lines.append(
+            f"Not checked, since they have no case that ran on both builds: {_named(lacking)}"
+        )
     elif lacking:
         lines.append("Not checked, since they have no case that ran on both builds:")
         lines += [f"  {op}  {usage.uses[op][0]}" for op in lacking]
@@ -158,6 +204,12 @@ def coverage(usage: Usage, found: Diff, asked: Collection[str] | None, each: boo
         lines.append(f"Left out, as hidden or installed code: {', '.join(sources.left_out[:20])}")
     if sources.unread:
         lines += ["Not checked, since they couldn't be read:", *(f"  {u}" for u in sources.unread)]
+    if upgrade.check.apis is None:
+        lines.append(
+            "APIs that are gone weren't looked for: a build's names aren't recorded. Running its built-in cases records them."
+        )
+    if upgrade.reach:
+        return "\n".join([*filter(None, lines), _RAN])
     covered = [each for each in EXECUTIONS if each in found.coverage.executions] or [EAGER]
     executions = " and ".join("eager mode" if each == EAGER else each for each in covered)
     others = "torch.compile, " if covered == [EAGER] and not usage.compiles else ""
@@ -176,7 +228,9 @@ def rows(check: Check, speed: pd.DataFrame, first: str, second: str) -> list[Row
     ids = dict(zip(check.changes["revision"], check.changes["case_id"], strict=True))
     for row in public_rows(check.changes, speed):
         at = ids.get(row["revision"]) if "ratio" not in row else None
-        places = sorted(check.places.get(row["op"], []), key=lambda p: (p.file, p.cell or 0, p.line))
+        places = sorted(
+            check.places.get(row["op"], []), key=lambda p: (p.file, p.cell or 0, p.line)
+        )
         listed = [
             place.as_row(place.reasons.get(at) if at is not None else None)
             for place in places

@@ -51,6 +51,14 @@ class Source:
     def parents(self) -> dict[ast.AST, ast.AST]:
         return {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
 
+    def holds(self, code: str) -> bool:
+        """Say whether some code is here, as it is typed or as Python would lay it out."""
+        return code in self._laid_out or any(code in line for line in self.lines.values())
+
+    @cached_property
+    def _laid_out(self) -> str:
+        return ast.unparse(self.tree)
+
     def around(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
         """Yield what encloses a node, from the inside out, each with its part that holds it."""
         while node in self.parents:

@@ -149,7 +149,9 @@ def usage_in(paths: Sequence[Path]) -> Usage:
     usage = Usage(sources_in(paths))
     for source in usage.sources.read:
         scope = usage.scopes[source] = Scope.of(source.nodes)
-        found = [(op, Use(source, scope, node, as_is)) for op, node, as_is in operators_in(source, scope)]
+        found = [
+            (op, Use(source, scope, node, as_is)) for op, node, as_is in operators_in(source, scope)
+        ]
         for op, use in sorted(found, key=lambda each: (each[1].number, each[1].node.col_offset)):
             usage.uses.setdefault(op, []).append(use)
     return usage

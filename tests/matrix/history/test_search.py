@@ -121,7 +121,9 @@ def test_real_output_of_detect_anomaly(history, new_python):
     assert names(history, power)[0] == "fractional-power-of-negative"
     assert names(history, " ".join(norm.split()))[0] == "norm-by-hand"  # as a text box has it
     assert "an earlier inf met a zero" in notes(history.search(norm))[0]
-    piped = subprocess.run([COMMAND, "search", "-", "--json"], input=root.encode(), capture_output=True)
+    piped = subprocess.run(
+        [COMMAND, "search", "-", "--json"], input=root.encode(), capture_output=True
+    )
     first = json.loads(piped.stdout)[0]
     assert (first["case"], first["op"], first["match"]) == ("sqrt-of-negative", "sqrt", "strong")
 

@@ -1,0 +1,99 @@
+"""Run a user's command once, and find the lines at which it meets what differs between builds."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from matrix.history.history import History
+from matrix.model import Kind
+from matrix.upgrade.check import Place, Uses, by_risk, mark_risk
+from matrix.upgrade.uses import Use
+from matrix.watch.case_tables import CaseTable
+from matrix.watch.reaching import Meeting, reached_by
+
+
+@dataclass
+class Reach:
+    """What a command met, and what it left untried."""
+
+    changes: pd.DataFrame  # those that some line met, and those of the user's own cases
+    places: dict[str, list[Place]]  # by operator, the riskiest first
+    never_ran: list[Place]  # the places that use a changed operator, and weren't executed
+    tables: list[CaseTable]  # the calls, for a case file
+    torch: str | None
+    status: int
+
+
+def reach_of(
+    command: str,
+    history: History,
+    changes: pd.DataFrame,
+    uses: Uses,
+    written: Mapping[str, Sequence[Place]],
+) -> Reach:
+    """Run a shell command. `written` has the places that reading the code has found."""
+    sought = changes[(changes["kind"] != Kind.ADDED) & ~changes["own"]].drop_duplicates("case_id")
+    cases = [each.case for each in history.tracked(sought["case_id"].tolist())]
+    # A notebook's lines have no number that the running code knows them by.
+    watched = [each for of_op in written.values() for each in of_op if each.cases and not each.cell]
+    reached = reached_by(["sh", "-c", command], cases, set(map(_real_line, watched)))
+
+    # The changes are in order of urgency, so the first that a line meets is the one to show.
+    rank = {revision: at for at, revision in enumerate(sought["revision"])}
+    at_line = {(op, use.real_line): use for op, of_op in uses.items() for use in of_op}
+    places: dict[tuple[str, str, int], Place] = {}
+    tables = []
+    for meeting in sorted(reached.meetings, key=lambda each: rank[each.revision]):
+        change = sought.iloc[rank[meeting.revision]]
+        op = change["op"]
+        key = op, meeting.file, meeting.line
+        if key not in places:
+            places[key] = _place(op, meeting, at_line.get((op, (meeting.file, meeting.line))))
+            places[key].reached = {
+                "count": 0,
+                "example": meeting.example,
+                "like": change["sentence"],
+            }
+            tables += [meeting.case_table] if meeting.case_table else []
+        place = places[key]
+        place.reasons = {**place.reasons, int(change["case_id"]): None}
+        place.reached["count"] = max(place.reached["count"], meeting.count)
+
+    by_op: dict[str, list[Place]] = {}
+    for key in sorted(places):
+        by_op.setdefault(key[0], []).append(places[key])
+    met = {case for place in places.values() for case in place.cases}
+    return Reach(
+        changes=changes[changes["case_id"].isin(met) | changes["own"]],
+        places={op: by_risk(of_op) for op, of_op in by_op.items()},
+        never_ran=by_risk(each for each in watched if _real_line(each) not in reached.ran),
+        tables=tables,
+        torch=reached.torch,
+        status=reached.status,
+    )
+
+
+def _place(op: str, meeting: Meeting, use: Use | None) -> Place:
+    """Return a meeting's place, as reading found it if it did."""
+    if use:
+        place = Place.of(op, use)
+        mark_risk(place, use)
+    else:
+        text = meeting.text.strip()
+        place = Place(op, _shown(meeting.file), None, meeting.line, op, text, text)
+    if meeting.caller:
+        called = f"called from {_shown(meeting.caller.file)}:{meeting.caller.line}"
+        place.remark = "; ".join(filter(None, [place.remark, called]))
+    return place
+
+
+def _real_line(place: Place) -> tuple[str, int]:
+    return os.path.realpath(place.file), place.line
+
+
+def _shown(file: str) -> str:
+    here = Path.cwd().resolve()
+    return str(Path(file).relative_to(here)) if Path(file).is_relative_to(here) else file
