@@ -14,7 +14,9 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from suites.benchmarks.case import Case, Input
+from suites import trials
+from suites.benchmarks.case import ORDINARY, Case, Input
+from suites.benchmarks.expectation import DIFFERENCES
 from suites.benchmarks.program import RESERVED, literal
 from suites.dtypes import FORMATS
 from suites.revision import revised
@@ -23,10 +25,12 @@ MAX_BYTES = 5_000_000
 MAX_CASES = 10_000
 MAX_ELEMENTS = 100_000
 MAX_DIMENSIONS = 8
+MAX_CHOSEN = 250_000  # elements of all the shapes in a file, each of which is filled many times
+MAX_JUDGED = 500  # elements to differentiate by, since each takes its own forward passes
 MISTAKES = (ValueError, OverflowError, RecursionError, MemoryError)
 
 _REQUIRED = ("name", "expr", "inputs")
-_KEYS = (*_REQUIRED, "op", "setup", "upstream", "wrt", "dtypes", "types", "grad", "order")
+_KEYS = (*_REQUIRED, "op", "setup", "upstream", "wrt", "dtypes", "types", "grad", "order", "judge")
 _DTYPES = [dtype for dtype in FORMATS if "complex" not in dtype]
 # The least and the greatest value of each type that has no gradient. A store holds values as
 # float64, which is exact up to 2**53.
@@ -54,16 +58,20 @@ def read(path: Path, packages: str = "") -> list[Case]:
     except (OSError, ValueError, RecursionError) as error:
         raise BadCaseFile(f"{path}: {cause(error)}") from error
     cases: list[Case] = []
-    names = set()
+    names: set[str] = set()
+    chosen = 0
     for position, table in enumerate(tables, 1):
         try:
+            chosen += sum(each.size for each in _open_inputs(table).values())
+            if chosen > MAX_CHOSEN:
+                raise ValueError(f"the file's shapes are past the limit of {MAX_CHOSEN:,} elements")
             declared = cases_in(table, packages)
-            if declared[0].name in names:
+            if not names.isdisjoint(case.name for case in declared):
                 raise ValueError("an earlier case has this name")
         except MISTAKES as error:
             named = f" ({table['name']})" if table.get("name") else ""
             raise BadCaseFile(f"{path}, case {position}{named}: {cause(error)}") from error
-        names.add(declared[0].name)
+        names.update(case.name for case in declared)
         cases += declared
     return cases
 
@@ -73,6 +81,8 @@ def as_text(case: Case) -> str:
     fields = {key: getattr(case, key) for key in ("name", "op", "expr", "setup", "wrt", "order")}
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in fields.items()]
     lines.append(f'dtypes = ["{case.dtype}"]')
+    if case.probed:
+        lines.append(f'judge = "{DIFFERENCES}"')
     if case.upstream:
         lines.append(f"upstream = {list(case.upstream)}")
     lines += [f'inputs."{tensor.name}" = {literal(tensor, "float64")}' for tensor in case.inputs]
@@ -115,8 +125,53 @@ def _tables(path: Path) -> list[dict[str, Any]]:
 
 
 def cases_in(table: dict[str, Any], packages: str) -> list[Case]:
-    """Return the case that one table declares, in each of its dtypes."""
+    """Return the cases that one table declares: one for each dtype, and for each point to try."""
     _check_names(table, _KEYS, "key")
+    opened = _open_inputs(table)
+    if not opened:
+        return _cases_at_a_point(table, packages)
+    if "grad" in table:
+        raise ValueError(
+            f'grad needs values for every input. With a shape, use judge = "{DIFFERENCES}"'
+        )
+    name, cases = _text(table, "name"), []
+    for point in trials.points(opened):
+        filled = {key: Input(key, opened[key].shape, tuple(point.values[key])) for key in opened}
+        named = {"name": name and f"{name}-{point.suffix}", "inputs": table["inputs"] | filled}
+        for case in _cases_at_a_point(table | named, packages):
+            is_timed = case.timed and point.impact == ORDINARY
+            cases.append(case._replace(where=point.where, impact=point.impact, timed=is_timed))
+    return cases
+
+
+def _open_inputs(table: dict[str, Any]) -> dict[str, trials.Open]:
+    """Return the inputs that are given as a shape."""
+    inputs = table.get("inputs")
+    shaped = inputs.items() if isinstance(inputs, dict) else ()
+    return {name: _open(table, name, given) for name, given in shaped if isinstance(given, dict)}
+
+
+def _open(table: dict[str, Any], name: str, given: dict[str, Any]) -> trials.Open:
+    _check_names(given, ("shape", "range"), f"key of inputs.{name} called")
+    shape = [given["shape"]] if type(given.get("shape")) is int else given.get("shape")
+    if not isinstance(shape, list) or any(type(each) is not int or each < 0 for each in shape):
+        raise ValueError(f"inputs.{name} needs a shape of whole numbers, such as shape = [2, 3]")
+    _check_size(f"inputs.{name}", len(shape), math.prod(shape[:MAX_DIMENSIONS]))
+    dtype = _type_given(table, name)
+    ends = given.get("range", [0, 1] if dtype == "bool" else None)
+    if ends is None:
+        if dtype in _WHOLE_TYPES:
+            raise ValueError(
+                f"inputs.{name} is of type {dtype}, so it needs a range, such as [0, 9]"
+            )
+        return trials.Open(tuple(shape), None)
+    are_numbers = isinstance(ends, list) and all(type(end) in (int, float) for end in ends)
+    if not (are_numbers and len(ends) == 2 and -math.inf < ends[0] <= ends[1] < math.inf):
+        raise ValueError(f"the range of inputs.{name} must be two finite numbers, the lower first")
+    return trials.Open(tuple(shape), (float(ends[0]), float(ends[1])), dtype in _WHOLE_TYPES)
+
+
+def _cases_at_a_point(table: dict[str, Any], packages: str) -> list[Case]:
     for key in _REQUIRED:
         if not table.get(key):
             raise ValueError(f"it needs {key}")
@@ -148,8 +203,23 @@ def cases_in(table: dict[str, Any], packages: str) -> list[Case]:
         packages=packages,
         input_types=tuple(types.values()) if any(types.values()) else (),
         stated=_stated(_tensors(table, "grad"), inputs, wrt),
+        probed=_is_judged(table, sum(inputs[name].size for name in wrt)),
     )
     return [revised(case._replace(dtype=dtype, timed=dtype == dtypes[0])) for dtype in dtypes]
+
+
+def _is_judged(table: dict[str, Any], elements: int) -> bool:
+    """Say whether a case asks to be judged by differences of its forward pass."""
+    if "judge" not in table:
+        return False
+    _check_names([_text(table, "judge").lower()], [DIFFERENCES], "judge")
+    if "grad" in table:
+        raise ValueError("give either grad or judge, and not both")
+    if elements > MAX_JUDGED:
+        raise ValueError(
+            f"judge takes at most {MAX_JUDGED} elements in wrt, and it has {elements:,}"
+        )
+    return True
 
 
 def _check_names(given: Any, allowed: Any, what: str) -> None:
@@ -187,6 +257,8 @@ def _tensors(table: dict[str, Any], key: str) -> dict[str, Input]:
 
 
 def _tensor(name: str, given: Any) -> Input:
+    if isinstance(given, Input):  # its values were chosen for a shape
+        return given
     shape: list[int] = []
     level = [given]
     while level and all(isinstance(item, list) for item in level):
@@ -194,9 +266,7 @@ def _tensor(name: str, given: Any) -> Input:
             raise ValueError(f"{name} is ragged: its rows differ in length")
         shape.append(len(level[0]))
         level = [inner for item in level for inner in item]
-    if len(shape) > MAX_DIMENSIONS or len(level) > MAX_ELEMENTS:
-        limits = f"{MAX_DIMENSIONS} dimensions and {MAX_ELEMENTS:,} elements"
-        raise ValueError(f"{name} is past the limit of {limits}")
+    _check_size(name, len(shape), len(level))
     for item in level:
         if isinstance(item, list):
             raise ValueError(f"{name} is ragged: it mixes numbers and lists")
@@ -208,17 +278,28 @@ def _tensor(name: str, given: Any) -> Input:
     return Input(name, tuple(shape), tuple(map(float, level)))
 
 
-def _types(table: dict[str, Any], inputs: dict[str, Input]) -> dict[str, str]:
-    """Return each input's own type, or "" for one that takes the case's dtype."""
+def _check_size(name: str, dimensions: int, elements: int) -> None:
+    if dimensions > MAX_DIMENSIONS or elements > MAX_ELEMENTS:
+        limits = f"{MAX_DIMENSIONS} dimensions and {MAX_ELEMENTS:,} elements"
+        raise ValueError(f"{name} is past the limit of {limits}")
+
+
+def _type_given(table: dict[str, Any], name: str) -> str:
+    """Return an input's own type, or "" if it takes the case's dtype."""
     given = table.get("types", {})
     if not isinstance(given, dict) or not all(isinstance(each, str) for each in given.values()):
         raise ValueError('types must be a table, such as { labels = "int64" }')
+    dtype = given.get(name, "bool" if _holds_booleans(table["inputs"][name]) else "")
+    spelt: str = dtype.strip().lower().removeprefix("torch.")
+    return _TYPE_ALIASES.get(spelt, spelt)
+
+
+def _types(table: dict[str, Any], inputs: dict[str, Input]) -> dict[str, str]:
+    types = {name: _type_given(table, name) for name in inputs}
+    given = table.get("types", {})
     _check_names(given, list(inputs), "input")
-    types: dict[str, str] = {}
     for name, tensor in inputs.items():
-        dtype = given.get(name, "bool" if _holds_booleans(table["inputs"][name]) else "")
-        spelt: str = dtype.strip().lower().removeprefix("torch.")
-        types[name] = dtype = _TYPE_ALIASES.get(spelt, spelt)
+        dtype = types[name]
         if name in given:
             _check_names([dtype], [*_WHOLE_TYPES, *_DTYPES], "type")
         if dtype and not fits(dtype, tensor):

@@ -1,7 +1,8 @@
-"""Choose the built-in cases that are compiled: about 2,000 graphs, which reach every operator.
+"""Choose the built-in cases that are worth running without cuDNN, and under torch.compile.
 
-A graph costs a hundred times what a case does, and its points are nearly free. So whole graphs are
-chosen, and each operator's are chosen without regard to the others'.
+Those that are compiled are about 2,000 graphs, which reach every operator. A graph costs a
+hundred times what a case does, and its points are nearly free. So whole graphs are chosen, and each
+operator's are chosen without regard to the others'.
 """
 
 import math
@@ -15,6 +16,21 @@ _SHARE_OF_FORMS = 1 / 3
 _LAYOUTS = ("channels-last", "transposed", "sliced")  # an operator gets the first that it has
 
 _Graph = list[Case]
+
+
+def is_an_idle_twin(case: Case) -> bool:
+    """Say whether a case turns off a cuDNN that its call would never have reached.
+
+    Such a case keeps its name and its right answer, for results that are stored and for `bisect`.
+    """
+    if not case.name.endswith("-no-cudnn") or case.own:
+        return False
+    if case.op.endswith("_norm"):
+        shapes = {tensor.name: tensor.shape for tensor in case.inputs}
+        return not ({"weight", "bias"} <= shapes.keys() and len(shapes["x"]) > 2)
+    if case.op == "ctc_loss":
+        return "int32" not in case.expr
+    return case.op == "grid_sample" and '"zeros"' not in case.expr
 
 
 def compiled_subset(cases: Iterable[Case]) -> list[Case]:

@@ -200,7 +200,7 @@ def _newest(changes: pd.DataFrame) -> list[Html]:
     """Return each machine's latest confirmed changes, of all operators."""
     parts = []
     for at, members in enumerate(changes.groupby(["device", *TIMED_BY]).indices.values()):
-        pairs = changes[["before", "after"]].take(members)
+        pairs = changes[["before", "after"]].take(list(members))
         is_last = (pairs["after"] == pairs["after"].iloc[-1]) & (
             pairs["before"] == pairs["before"].iloc[-1]
         )

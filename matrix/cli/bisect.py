@@ -17,7 +17,7 @@ from matrix.builds.installing import extras_digest, parse_extra
 from matrix.builds.interpreter import probe
 from matrix.cli import options
 from matrix.errors import BadInput, raise_for
-from matrix.history.suite import operators_with
+from matrix.history.suite import built_in_cases, operators_with
 from matrix.measure.lab import Lab, Suite
 from matrix.render import data
 from matrix.render.terminal import say
@@ -134,7 +134,10 @@ def bisect(
     else:
         if expr is None:
             ops = None if cases else operators_with(str(name))
-            case = _named_case(name, Suite.read(cases, packages, ops), cases, dtype, timing)
+            suite = Suite.read(cases, packages, ops)
+            if ops:  # this has the twins without cuDNN that `run` leaves out, too
+                suite = replace(suite, observed=built_in_cases(ops))
+            case = _named_case(name, suite, cases, dtype, timing)
         else:
             digest = extras_digest(packages)
             case = _expression_case(

@@ -97,7 +97,8 @@ def diff(
         list[str] | None,
         typer.Option(
             metavar="KIND",
-            help=f"As --fail-on-findings, but only for this: {', '.join(FAILING)}. May be repeated.",
+            help=f"As --fail-on-findings, but only for this: {', '.join(FAILING)}. "
+            "May be repeated.",
         ),
     ] = None,
     form: Annotated[
@@ -151,7 +152,7 @@ def diff(
     unchecked = [each for each in required if each not in found.coverage.executions]
     if unchecked and found.compared:
         say(f"No case could be compared under {' or '.join(unchecked)}.")
-    if asked.form != Format.json:
+    if asked.form != Format.json and not (usage and usage.compiles):
         _say_what_compiling_does(
             history, builds, list(found.ops) if found.ops is not None else None
         )
@@ -202,7 +203,7 @@ def _with_the_compiler(history: History, builds: Sequence[Version | BuildId]) ->
     compiled = history.under([_DEFAULT_BACKEND]).builds
     if all(any(each.identity.stands_for(build) for each in compiled) for build in builds):
         return history.under([EAGER, _DEFAULT_BACKEND])
-    say(f"The code uses torch.compile, but these builds weren't both run under {_DEFAULT_BACKEND}.")
+    say(f"Changes under torch.compile: not run, since a build lacks {_DEFAULT_BACKEND} results.")
     return history
 
 
@@ -293,8 +294,12 @@ def _show_upgrade(upgrade: Upgrade, asked: _Asked, kinds: Sequence[str]) -> None
     elif asked.form == Format.github:
         _print("\n".join(report.annotations(check, second, upgrade.failing(kinds))))
     else:
-        speeds = _speed_texts(found, asked) if is_timed else []
-        _print(report.text(check, second, asked.each), *speeds)
+        texts = _speed_texts(found, asked) if is_timed else []
+        compiled = upgrade.history.under([_DEFAULT_BACKEND])
+        if upgrade.usage.compiles and compiled.builds:
+            apart = compiled.disagreements_in(upgrade.builds[1], upgrade.used)
+            texts.insert(0, report.compiled_lines(apart, second, asked.each))
+        _print(report.text(check, second, asked.each), *texts)
     if not upgrade.reach:
         _say_the_tally(found, asked, is_timed)
     elif found.coverage.unchecked_own:

@@ -14,17 +14,22 @@ from matrix.builds.installing import parse_extra
 from matrix.cli import options
 from matrix.errors import BadInput, Unavailable, raise_for
 from matrix.history import wording
+from matrix.history.faults import WRONG
+from matrix.history.history import History
+from matrix.history.query import family_of
+from matrix.history.suite import asked_by_user
 from matrix.measure.lab import Lab, Suite
 from matrix.measure.machine import NO_GPU
 from matrix.measure.measurer import Measurer, Tally
 from matrix.model import Status, Verdict
 from matrix.render.terminal import say
-from suites.benchmarks.case import Case
+from matrix.store.store import Store
+from suites.benchmarks.case import EXTREME, Case
+from suites.benchmarks.differences import resolved
 from suites.benchmarks.outcome import Outcome
 from suites.benchmarks.plan import COMPILE_TIMEOUT
 from suites.benchmarks.program import EAGER, can_be_compiled
 from suites.benchmarks.support import fails_to_import
-from suites.oracle.own import stated_by_user
 
 _NAMED = 20  # cases, for one build
 
@@ -81,7 +86,8 @@ def run(
     if lab.devices:
         measurer.run(list(dict.fromkeys(chosen)), base)
     for place, tally in measurer.tallies.items():
-        say("\n".join([f"{place}: {_counts(tally, bool(cases))}", *_details(tally, timeout)]))
+        details = _details(tally, timeout, _operators_at_fault(tally, results))
+        say("\n".join([f"{place}: {_counts(tally, bool(cases))}", *details]))
     if measurer.tallies:
         say(_where_to_look(measurer, list(dict.fromkeys(chosen)), results))
     raise_for([*measurer.failures, *_slips(measurer.tallies.values())])
@@ -103,7 +109,7 @@ def _counts(tally: Tally, is_own: bool) -> str:
     parts = [f"{ended}."]
     if tally.wrong:
         parts.append(
-            f"{tally.wrong:,} wrong by your file's `grad`." if is_own else f"{tally.wrong:,} wrong."
+            f"{tally.wrong:,} wrong by your file." if is_own else f"{tally.wrong:,} wrong."
         )
     if tally.apart is not None:
         parts.append(f"{tally.apart:,} in disagreement with eager mode.")
@@ -114,13 +120,13 @@ def _counts(tally: Tally, is_own: bool) -> str:
     return " ".join(parts)
 
 
-def _details(tally: Tally, timeout: float) -> list[str]:
+def _details(tally: Tally, timeout: float, at_fault: Collection[str] | None) -> list[str]:
     """Name the user's cases that didn't give what was wanted, and any case that was slow."""
     lines = []
     for case, outcome, verdict in tally.notable[:_NAMED]:
         if outcome.status == Status.RAN:
-            said = f"{wording.slope_name(case)} {wording.summary(outcome)}, and your file expects "
-            said += wording.right(stated_by_user(case))
+            said = f"{wording.slope_name(case)} {wording.summary(outcome)}"
+            said += _departure(case, outcome, at_fault) if verdict == Verdict.WRONG else ""
         else:
             said = wording.what_happened(outcome)
         if outcome.status == Status.UNSTABLE and verdict == Verdict.WRONG:
@@ -132,6 +138,49 @@ def _details(tally: Tally, timeout: float) -> list[str]:
         names = ", ".join(dict.fromkeys(case.name for case in tally.slow[:_NAMED]))
         lines.append(f"  Timed out at {timeout:g} s, but ended when given more time: {names}")
     return lines
+
+
+def _departure(case: Case, outcome: Outcome, at_fault: Collection[str] | None) -> str:
+    """Say what a wrong gradient should be, and for one that differences judged, whose it is."""
+    expected = asked_by_user(case)
+    if not (expected and case.probed):
+        return f", and your file expects {wording.right(expected)}"
+    right = wording.right(resolved(expected, outcome.probe))
+    said = (
+        f", and differences give {right}" if right else ", which no valid gradient at this kink is"
+    )
+    if at_fault is None:
+        return f"{said}. That is the expression's doing, unless one of its operators is wrong."
+    used = {
+        op for node in outcome.nodes or () for op in operators.resolve(family_of(node), at_fault)
+    }
+    if not used:
+        return f"{said}. That is the expression's doing: its operators have no known fault here."
+    names = " or ".join(sorted(used))
+    return f"{said}. That is the expression's doing, unless it meets this build's fault in {names}."
+
+
+def _operators_at_fault(tally: Tally, results: Path | None) -> set[str] | None:
+    """Return the operators that a build gets wrong, if that is needed and is known."""
+    if not any(
+        case.own and case.probed and verdict == Verdict.WRONG for case, _, verdict in tally.notable
+    ):
+        return None
+    history = History(Store.at(results))
+    builds = [
+        each
+        for each in history.builds
+        if each.identity.stands_for(specs.asked_for(tally.build)) and each.published
+    ]
+    if not builds:
+        return None
+    faults = history.still_wrong(builds[0])
+    is_like_it = (
+        (faults["impact"] != EXTREME)
+        & (faults["way"] == "reverse")
+        & ~faults["dtype"].str.startswith("complex")
+    )
+    return set(faults["op"][is_like_it & (faults["heading"] == WRONG)])
 
 
 def _hint(case: Case, outcome: Outcome) -> str:

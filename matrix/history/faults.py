@@ -80,7 +80,7 @@ def lasting(comparer: Comparer, builds: Sequence[MeasuredBuild], cases: Ids) -> 
         LastingFault(
             tracked,
             results[cells[-1, at]],
-            [builds[row] for row in np.flatnonzero(is_steady[:, at]) if row >= start],
+            [builds[row] for row in np.flatnonzero(is_steady[:, at]).tolist() if row >= start],
             builds[above[start, at]] if start else None,
             results[earlier[start, at]] if start else None,
         )

@@ -14,7 +14,7 @@ from matrix.history import snapshots
 from matrix.history.snapshots import Snapshot
 from suites import catalog
 from suites.benchmarks.case import Case
-from suites.benchmarks.expectation import Expectation
+from suites.benchmarks.expectation import DIFFERENCES, Expectation
 from suites.oracle.own import stated_by_user
 from suites.workloads import workloads
 
@@ -71,12 +71,28 @@ def expectations(cases: Collection[Case]) -> dict[str, Expectation | None]:
     found: dict[str, Expectation | None] = {}
     for case in cases:
         if case.own:
-            found[case.revision] = stated_by_user(case)
+            found[case.revision] = asked_by_user(case)
         elif case.revision in texts:
             found[case.revision] = Expectation.from_json(json.loads(texts[case.revision]))
         else:
             found[case.revision] = None
     return found
+
+
+def asked_by_user(case: Case) -> Expectation | None:
+    """Return what a case of the user's asks to be held to: its `grad`, differences, or nothing."""
+    if not case.probed:
+        return stated_by_user(case)
+    return Expectation(
+        DIFFERENCES,
+        "The case file asks to be judged by differences of each build's own forward pass.",
+        overflow="The forward pass overflows in this dtype, or loses its digits, so its "
+        "differences in float64 don't apply.",
+        refusal="The expression refuses these values in its forward pass.",
+        dtype=case.dtype,
+        order=case.order,
+        is_moderate=True,
+    )
 
 
 def suite_snapshots() -> list[Snapshot]:

@@ -25,7 +25,7 @@ from suites import casefile
 from suites.benchmarks.case import Case
 from suites.benchmarks.plan import COMPILE_TIMEOUT
 from suites.benchmarks.program import EAGER, INDUCTOR, can_be_compiled
-from suites.subset import compiled_subset
+from suites.subset import compiled_subset, is_an_idle_twin
 from suites.workloads import workloads
 
 
@@ -159,6 +159,7 @@ class Suite:
             cases = built_in_cases(
                 operators.resolve_all(ops, built_in_operators()) if ops else None
             )
+            cases = [case for case in cases if not is_an_idle_twin(case)]
             timed = [*workloads(), *(case for case in cases if case.timed)]
             return cls(cases, timed, with_names=True, compiles_a_subset=True).of_operators(ops)
         try:

@@ -1,6 +1,7 @@
 """The work of `gradwatch run`: measure whatever the user's store lacks."""
 
 import itertools
+import math
 import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -56,6 +57,7 @@ class Failure(NamedTuple):
 class Tally:
     """What the cases did on one build and target."""
 
+    build: Build
     statuses: Counter[str] = field(default_factory=Counter)
     wrong: int = 0
     changed: int | None = None  # those that differ from a neighbour; None if none has a neighbour
@@ -87,7 +89,10 @@ class Tally:
         has_run = outcome.status == Status.RAN
         if case.own and has_run:
             self.own_that_ran.add(case.revision)
-        is_amiss = not has_run or result.verdict == Verdict.WRONG
+        is_unbounded = result.verdict != Verdict.OK and not all(
+            map(math.isfinite, outcome.flat_grad)
+        )
+        is_amiss = not has_run or result.verdict == Verdict.WRONG or is_unbounded
         if outcome.status == Status.TIMED_OUT or (case.own and is_amiss):
             self.notable.append((case, outcome, result.verdict))
 
@@ -290,7 +295,7 @@ class Measurer:
 
         with counting(f"{stored}: running {count}", len(cases)) as advance, busy():
             found = bench.observe(tasks, counters, keep, advance)
-        tally = Tally()  # what ran only to be compared with isn't reported
+        tally = Tally(stored.build)  # what ran only to be compared with isn't reported
         if stored.target.execution in self.lab.executions:
             tally = self.tallies.setdefault(str(stored), tally)
         not_run: dict[str | None, list[Case]] = {}  # by cause
@@ -320,7 +325,7 @@ class Measurer:
         outcomes = stored.outcomes(own)
         cases = [own[revision] for revision in outcomes]
         for task in _tasks(cases, expectations(cases), stored, held):
-            tally = self.tallies.setdefault(str(stored), Tally())
+            tally = self.tallies.setdefault(str(stored), Tally(stored.build))
             tally.add(task, interpreted(task.case, outcomes[task.case.revision]), was_slow=False)
 
     def _time(self, bench: Bench, stored: Stored) -> None:

@@ -46,7 +46,7 @@ def explanation(row: Row) -> str:
     else:
         said = f"Wrong in {wrong[0]}." if wrong else "No rule says which is right."
     if row["own"] and (row["right"] or wrong):
-        said = said.removesuffix(".") + ", by your file's `grad`."
+        said = said.removesuffix(".") + ", by what your file asks for."
     stage = f" under {row['stage']}" if row["stage"] else ""
     said += f" It arises{stage} in the {row['pass']} pass."
     return said if row["last"] == row["version"] else f"{said} It lasts to {row['last']}."

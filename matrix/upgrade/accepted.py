@@ -21,7 +21,7 @@ Key = tuple[str, str, str]  # a file, an operator and some code
 Releases = Callable[[Place], set[str]]  # gives the releases whose changes a place meets
 
 _KEY = ("file", "op", "code")
-_HEADER = "# The places whose changes in torch have been reviewed. `gradwatch diff --accept` adds to it.\n"
+_HEADER = "# These places have been reviewed. `gradwatch diff --accept` adds to them.\n"
 
 
 class Accepted:

@@ -17,6 +17,7 @@ from matrix.upgrade.sources import place_text
 from matrix.upgrade.uses import Usage, Use
 
 API_REMOVED = "api-removed"
+ONLY_NAMED, STEEP, AT_A_POLE = -1, 1, 2  # a place's risks, besides the 0 of a plain call
 
 Uses = dict[str, list[Use]]  # by operator
 
@@ -131,9 +132,11 @@ def places_of(
 
 def mark_risk(place: Place, use: Use) -> None:
     """Note it if a place's result goes into a function that magnifies any change."""
-    if steep := context.feeds(use):
+    if use.call is None and not isinstance(use.node, ast.BinOp | ast.AugAssign):
+        place.risk = ONLY_NAMED
+    elif steep := context.feeds(use):
         name, is_at_its_pole = steep
-        place.risk = 2 if is_at_its_pole else 1
+        place.risk = AT_A_POLE if is_at_its_pole else STEEP
         place.remark = f"feeds {name}{', at its pole' if is_at_its_pole else ''}"
 
 
@@ -152,6 +155,6 @@ def apis_of(
         place = Place.of(missing.name, missing.use)
         place.guard, place.is_certain = missing.guard, missing.is_certain
         if missing.is_on_import:
-            place.remark, place.risk = "on import", 1
+            place.remark, place.risk = "on import", STEEP
         found.setdefault(missing.name, []).append(place)
     return {name: by_risk(places) for name, places in found.items()}

@@ -33,6 +33,7 @@ class Upgrade:
     history: History
     builds: tuple[Build, Build]
     usage: Usage
+    used: list[str]  # the operators that reading the code has found
     found: Diff  # of the operators that the code uses, or of all if a command ran
     check: Check
     reach: Reach | None
@@ -57,7 +58,9 @@ class Upgrade:
         apis = apis_of(usage, *map(history.names, builds))
         if apis and ops:  # --op chooses among the APIs too, by the last part of their names
             apis = {name: of for name, of in apis.items() if name.rpartition(".")[2] in ops}
-        return cls(history, builds, usage, found, Check(found.changes, places, apis), reach)
+        return cls(
+            history, builds, usage, list(uses), found, Check(found.changes, places, apis), reach
+        )
 
     def review(self, accepted: Accepted, adds: bool) -> int:
         """Mark the places that a file accepts. Return how many it gains, if it is to gain any."""

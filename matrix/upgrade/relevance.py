@@ -68,13 +68,13 @@ class Relevance:
         if no_tensor := why_no_tensor(use):
             return dict.fromkeys(cases, no_tensor)
         no_gradient, shape = why_no_gradient(use), _shape_of_use(op, use)
-        cleared = shape and self._cleared_by_a_choice(op, shape)
+        cleared = self._cleared_by_a_choice(op, shape) if shape else None
         found: dict[int, str | None] = {}
         for at in cases:
             case = self._cases[at]
             found[at] = None if at in self._in_forward else no_gradient
             if not (found[at] or case.own):
-                found[at] = cleared or self._unused(case) or (shape and _unlike(case, shape))
+                found[at] = cleared or self._unused(case) or _unlike(case, shape)
         return found
 
     def _unused(self, case: Case) -> str | None:
@@ -101,10 +101,10 @@ class Relevance:
         return None
 
 
-def _unlike(case: Case, shape: Shape) -> str | None:
+def _unlike(case: Case, shape: Shape | None) -> str | None:
     """Name something that a case's call has, and that a user's plainly hasn't."""
     theirs = _shape_of_expr(case.op, case.expr)
-    if theirs is None or not shape.is_complete:
+    if theirs is None or shape is None or not shape.is_complete:
         return None
     types = {tensor.name: case.type_of(tensor) for tensor in case.inputs}
     tensors = [each for each in theirs.operands if not types.keys().isdisjoint(_names(each))]

@@ -10,16 +10,17 @@ from matrix import operators
 from matrix.history import wording
 from matrix.history.changes import STEP, urgency
 from matrix.history.findings import findings
-from matrix.model import Change, Kind, Row
-from matrix.render.changes import INDENT, as_changes, change_lines, public_rows
+from matrix.model import Change, Kind, Row, Thread
+from matrix.render.changes import INDENT, as_changes, change_lines, entry, public_rows
+from matrix.render.data import records
 from matrix.render.text import printable, shortened
-from matrix.upgrade.check import API_REMOVED, Check, Place
+from matrix.upgrade.check import API_REMOVED, AT_A_POLE, Check, Place
 from matrix.upgrade.gate import Upgrade
 from matrix.upgrade.reached import Reach
 from suites.benchmarks.case import EXTREME
 from suites.benchmarks.program import EAGER, EXECUTIONS
 
-_RISKY, _OTHERS = 10, 2  # places that are shown for one finding
+_MOST, _FEW = 10, 3  # places that are shown for one finding
 _SOURCE = 90  # characters of a line
 _NAMED = 30  # operators, in one sentence
 _STATIC = (
@@ -51,7 +52,7 @@ def _api_lines(check: Check, second: str, each: bool) -> Iterator[str]:
     ):
         if shown := [place for place in places if not (place.guard or place.is_accepted)]:
             yield f"{API_REMOVED}  {_api_sentence(name, shown, second)}"
-            yield from _place_lines(shown, len(shown) if each else _OTHERS + 1)
+            yield from _place_lines(shown, len(shown) if each else _FEW)
 
 
 def _api_sentence(name: str, places: Sequence[Place], second: str) -> str:
@@ -70,26 +71,35 @@ def _lines(rows: pd.DataFrame, changes: pd.DataFrame, opened: list[Place], each:
         changes["case_id"][(changes["impact"] != EXTREME) & (changes["kind"] != Kind.ADDED)]
     )
     risks = {
-        op: max((p.risk for p in of_op if p.cases & usual), default=0)
+        op: max((max(p.risk, 0) for p in of_op if p.cases & usual), default=0)
         for op, of_op in places.items()
     }
     keyed = rows.assign(risk=-rows["op"].map(risks), urgency=urgency(rows))
-    lines, extreme, added, told = [], [], [], set[tuple[str, str]]()
+    lines, extreme, added, told = [], [], [], set[Thread]()
     for change in as_changes(keyed.sort_values(["risk", "urgency"], kind="stable")):
         if change.kind == Kind.ADDED and not (each or change.own):
             added.append(change.op)
         elif change.impact == EXTREME and not (each or change.own or _was_reached(places, change)):
             extreme.append(change.op)
         else:
-            lines += change_lines(change, told)
+            # A thread that two operators share is given once.
+            news = [thread for thread in change.threads if thread not in told or each]
+            told.update(news)
+            lines += change_lines(change._replace(threads=news), set())
             shown = places.pop(change.op, [])
-            risky = sum(place.risk > 0 or bool(place.reached) for place in shown)
-            lines += _place_lines(shown, len(shown) if each else max(min(risky, _RISKY), _OTHERS))
+            lines += _place_lines(shown, len(shown) if each else _how_many(shown))
     if extreme:
         lines.append(f"  extreme only at NaN, inf, overflow or empty inputs: {_named(extreme)}")
     if added:
         lines.append(f"  {Kind.ADDED:<8}cases that now run, of {_named(added)}")
     return lines
+
+
+def _how_many(places: Sequence[Place]) -> int:
+    """Say how many of a finding's places to show: those at a pole or reached, or a few others."""
+    pressing = sum(place.risk == AT_A_POLE or bool(place.reached) for place in places)
+    risky = sum(place.risk > 0 for place in places)
+    return max(min(pressing, _MOST), min(risky, _FEW), 1 if len(places) > 2 else 2)
 
 
 def _was_reached(places: dict[str, list[Place]], change: Change) -> bool:
@@ -160,7 +170,20 @@ def _reach_lines(reach: Reach, each: bool) -> str:
     if reach.never_ran:
         count = wording.count(len({place.where for place in reach.never_ran}), "line")
         lines.append(f"It never ran {count} with a changed operator:")
-        lines += _place_lines(reach.never_ran, len(reach.never_ran) if each else _RISKY)
+        lines += _place_lines(reach.never_ran, len(reach.never_ran) if each else _MOST)
+    return "\n".join(lines)
+
+
+def compiled_lines(apart: pd.DataFrame, second: str, each: bool) -> str:
+    """List the operators that the second build gets wrong only under torch.compile."""
+    apart = apart[(apart["right"] == EAGER) & (apart["impact"] != EXTREME)].drop_duplicates("op")
+    if apart.empty:
+        return ""
+    shown = apart if each else apart[:_FEW]
+    lines = [f"The code uses torch.compile. In {second}, these are right only in eager mode:"]
+    lines += [entry("compiled", f" {row['sentence']}", row["case"]) for row in records(shown)]
+    if len(shown) < len(apart):
+        lines.append(f"{INDENT}and {_named(list(apart['op'][_FEW:]))}, which --each lists")
     return "\n".join(lines)
 
 
@@ -190,10 +213,9 @@ def coverage(upgrade: Upgrade, asked: Collection[str] | None, each: bool) -> str
     if upgrade.reach:
         lines = [_reach_lines(upgrade.reach, each), *lines]
     elif unchanged:
-        lines.append(
-            f"No case behaves differently for: {', '.join(unchanged) if each else _named(unchanged)}"
-        )
-    if len(lacking) > _OTHERS + 1 and not each:
+        names = ", ".join(unchanged) if each else _named(unchanged)
+        lines.append(f"No case behaves differently for: {names}")
+    if len(lacking) > _FEW and not each:
         lines.append(
             f"Not checked, since they have no case that ran on both builds: {_named(lacking)}"
         )
@@ -206,7 +228,8 @@ def coverage(upgrade: Upgrade, asked: Collection[str] | None, each: bool) -> str
         lines += ["Not checked, since they couldn't be read:", *(f"  {u}" for u in sources.unread)]
     if upgrade.check.apis is None:
         lines.append(
-            "APIs that are gone weren't looked for: a build's names aren't recorded. Running its built-in cases records them."
+            "APIs that are gone weren't looked for, since a build's names aren't recorded. "
+            "Running any of its built-in cases records them."
         )
     if upgrade.reach:
         return "\n".join([*filter(None, lines), _RAN])
@@ -227,7 +250,7 @@ def rows(check: Check, speed: pd.DataFrame, first: str, second: str) -> list[Row
             found.append(row | {"sentence": _api_sentence(name, places, second), "used_in": used})
     ids = dict(zip(check.changes["revision"], check.changes["case_id"], strict=True))
     for row in public_rows(check.changes, speed):
-        at = ids.get(row["revision"]) if "ratio" not in row else None
+        at = ids.get(str(row["revision"])) if "ratio" not in row else None
         places = sorted(
             check.places.get(row["op"], []), key=lambda p: (p.file, p.cell or 0, p.line)
         )
@@ -241,11 +264,11 @@ def rows(check: Check, speed: pd.DataFrame, first: str, second: str) -> list[Row
 
 
 def annotations(check: Check, second: str, failing: Collection[Place]) -> list[str]:
-    """Return a workflow command for each open line. GitHub shows only the first few of each level."""
+    """Return a workflow command for each open line, the riskiest first: GitHub shows only ten."""
     leads = check.open_changes[check.open_changes["kind"] != Kind.ADDED]
     by_case = dict(zip(leads["case_id"][::-1], leads["sentence"][::-1], strict=True))
     order = {at: place for place, at in enumerate(leads["case_id"])}
-    lines = {}
+    lines: dict[str, None] = {}
     for place in sorted(check.open_places, key=lambda each: (bool(each.reasons), -each.risk)):
         said = _api_sentence(place.op, [place], second)
         if place.reasons:

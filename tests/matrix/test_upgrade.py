@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from matrix.upgrade import operators_in, usage_in
+from matrix.upgrade.sources import Source
+from matrix.upgrade.uses import Scope, operators_in, usage_in
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,8 @@ from matrix.upgrade import operators_in, usage_in
     ],
 )
 def test_what_a_module_uses(source, ops):
-    assert {op for op, _, _ in operators_in(ast.parse(source))} == ops
+    module = Source("model.py", ast.parse(source), {})
+    assert {op for op, _, _ in operators_in(module, Scope.of(module.nodes))} == ops
 
 
 def places(usage):
@@ -52,8 +54,8 @@ def test_a_linked_folder_is_read_once_even_in_a_loop(tmp_path):
     ]:
         (tmp_path / link).symlink_to(tmp_path / target)
     usage = usage_in([tmp_path / "project"])
-    assert (usage.files, places(usage)) == (1, {"clamp": ["model.py:1  .clamp()"]})
-    assert usage.left_out == [str(tmp_path / "project/.hidden")]
+    assert (len(usage.sources.read), places(usage)) == (1, {"clamp": ["model.py:1  .clamp()"]})
+    assert usage.sources.left_out == [str(tmp_path / "project/.hidden")]
 
 
 def test_a_notebook_is_read_cell_by_cell_past_its_magics(tmp_path):
@@ -75,8 +77,8 @@ def test_a_notebook_is_read_cell_by_cell_past_its_magics(tmp_path):
         "remainder": ["a.ipynb:cell 6:1  %"],
         "std": ["a.ipynb:cell 4:1  .std()"],
     }
-    assert "a.ipynb:cell 7:2" in usage.unread[0]
-    assert "b.ipynb: it isn't a notebook" in usage.unread[1]
+    assert "a.ipynb:cell 7:2" in usage.sources.unread[0]
+    assert "b.ipynb: it isn't a notebook" in usage.sources.unread[1]
 
 
 def test_newer_syntax_is_read_or_gets_its_cause_and_cure(tmp_path):
@@ -85,5 +87,5 @@ def test_newer_syntax_is_read_or_gets_its_cause_and_cure(tmp_path):
     if sys.version_info >= (3, 12):
         assert list(usage.uses) == ["std"]
     else:
-        assert "reads code as Python 3.11" in usage.unread[0]
-        assert "uv tool install --force --python" in usage.unread[0]
+        assert "reads code as Python 3.11" in usage.sources.unread[0]
+        assert "uv tool install --force --python" in usage.sources.unread[0]

@@ -128,7 +128,7 @@ def test_real_output_of_detect_anomaly(history, new_python):
     assert (first["case"], first["op"], first["match"]) == ("sqrt-of-negative", "sqrt", "strong")
 
 
-@pytest.mark.parametrize("query", ["(", "*", "\\", "a" * 5000, "\0", "é ß 数", "0", "nan " * 9000])
+@pytest.mark.parametrize("query", ["(", "*", "\\", "a" * 5000, "\0", "é ß 数", "7", "nan " * 9000])
 def test_odd_text_is_only_text(history, query):
     assert not history.search(query).cases["strong"].any()
 
