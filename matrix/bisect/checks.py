@@ -86,7 +86,8 @@ class Checker:
             and not (case.layout or self.snippets.target.is_compiled)
         ):
             points = ", ".join(f"{each}.detach().double().requires_grad_()" for each in case.wrt)
-            code = f"f_64 = lambda {self.snippets.parameters}: {self.snippets.expr}\ninputs_64 = [{points}]"
+            code = f"f_64 = lambda {self.snippets.parameters}: {self.snippets.expr}\n"
+            code += f"inputs_64 = [{points}]"
             condition = "torch.autograd.gradcheck(f_64, inputs_64, raise_exception=False)"
             argument = f"{smooth}, and its {name} fails `torch.autograd.gradcheck`."
             yield Check(symptom, argument, code, "gradcheck passes:", condition)
@@ -131,7 +132,8 @@ class Checker:
             )
             total = " + ".join(f"grads[{case.wrt.index(each)}].sum().item()" for each in group)
             ahead, here = self.snippets.shifted(group, "1e-6"), self.snippets.shifted((), "")
-            code = f"{self.snippets.weighted}\nslope = ({ahead} - {here}).item() / 1e-6\nshares = {total}"
+            slope = f"({ahead} - {here}).item() / 1e-6"
+            code = f"{self.snippets.weighted}\nslope = {slope}\nshares = {total}"
             yield Check(
                 f"the {name} sums to {got}, not {due}",
                 argument,

@@ -125,7 +125,7 @@ def diff(
         if history.gaps:  # the build may be in what couldn't be read
             raise _couldnt_check([str(error), *history.gaps]) from error
         raise
-    if usage and usage.compiles and not execution:
+    if usage and usage.compiles and not execution and reached_by is None:
         history = _with_the_compiler(history, builds)
     ops = options.stored_operators(history, op)
     found = history.diff(*builds, ops)
@@ -152,7 +152,7 @@ def diff(
     unchecked = [each for each in required if each not in found.coverage.executions]
     if unchecked and found.compared:
         say(f"No case could be compared under {' or '.join(unchecked)}.")
-    if asked.form != Format.json and not (usage and usage.compiles):
+    if asked.form != Format.json and not (usage and usage.compiles and reached_by is None):
         _say_what_compiling_does(
             history, builds, list(found.ops) if found.ops is not None else None
         )
@@ -296,7 +296,7 @@ def _show_upgrade(upgrade: Upgrade, asked: _Asked, kinds: Sequence[str]) -> None
     else:
         texts = _speed_texts(found, asked) if is_timed else []
         compiled = upgrade.history.under([_DEFAULT_BACKEND])
-        if upgrade.usage.compiles and compiled.builds:
+        if upgrade.usage.compiles and compiled.builds and not upgrade.reach:
             apart = compiled.disagreements_in(upgrade.builds[1], upgrade.used)
             texts.insert(0, report.compiled_lines(apart, second, asked.each))
         _print(report.text(check, second, asked.each), *texts)

@@ -1,6 +1,5 @@
 """The command `gradwatch run`."""
 
-import re
 import shlex
 from collections.abc import Collection
 from pathlib import Path
@@ -13,25 +12,15 @@ from matrix.builds import specs
 from matrix.builds.installing import parse_extra
 from matrix.cli import options
 from matrix.errors import BadInput, Unavailable, raise_for
-from matrix.history import wording
-from matrix.history.faults import WRONG
-from matrix.history.history import History
-from matrix.history.query import family_of
-from matrix.history.suite import asked_by_user
 from matrix.measure.lab import Lab, Suite
 from matrix.measure.machine import NO_GPU
 from matrix.measure.measurer import Measurer, Tally
-from matrix.model import Status, Verdict
+from matrix.render import tallies
 from matrix.render.terminal import say
 from matrix.store.store import Store
-from suites.benchmarks.case import EXTREME, Case
-from suites.benchmarks.differences import resolved
-from suites.benchmarks.outcome import Outcome
 from suites.benchmarks.plan import COMPILE_TIMEOUT
 from suites.benchmarks.program import EAGER, can_be_compiled
 from suites.benchmarks.support import fails_to_import
-
-_NAMED = 20  # cases, for one build
 
 
 def run(
@@ -86,8 +75,8 @@ def run(
     if lab.devices:
         measurer.run(list(dict.fromkeys(chosen)), base)
     for place, tally in measurer.tallies.items():
-        details = _details(tally, timeout, _operators_at_fault(tally, results))
-        say("\n".join([f"{place}: {_counts(tally, bool(cases))}", *details]))
+        said = [f"{place}: {tallies.counts(tally, bool(cases))}"]
+        say("\n".join([*said, *tallies.details(tally, timeout, Store.at(results))]))
     if measurer.tallies:
         say(_where_to_look(measurer, list(dict.fromkeys(chosen)), results))
     raise_for([*measurer.failures, *_slips(measurer.tallies.values())])
@@ -103,100 +92,6 @@ def _say_what_isnt_compiled(suite: Suite, executions: list[str]) -> None:
         say(said)
 
 
-def _counts(tally: Tally, is_own: bool) -> str:
-    """Sum up one build: how its cases ended, how many are wrong, and how many have changed."""
-    ended = ", ".join(f"{tally.statuses[each]:,} {each}" for each in Status if tally.statuses[each])
-    parts = [f"{ended}."]
-    if tally.wrong:
-        parts.append(
-            f"{tally.wrong:,} wrong by your file." if is_own else f"{tally.wrong:,} wrong."
-        )
-    if tally.apart is not None:
-        parts.append(f"{tally.apart:,} in disagreement with eager mode.")
-    if tally.not_compiled:
-        parts.append(f"{tally.not_compiled:,} unsupported since no whole graph was compiled.")
-    if tally.changed is not None:
-        parts.append(f"{tally.changed:,} changed from a neighbouring build of yours.")
-    return " ".join(parts)
-
-
-def _details(tally: Tally, timeout: float, at_fault: Collection[str] | None) -> list[str]:
-    """Name the user's cases that didn't give what was wanted, and any case that was slow."""
-    lines = []
-    for case, outcome, verdict in tally.notable[:_NAMED]:
-        if outcome.status == Status.RAN:
-            said = f"{wording.slope_name(case)} {wording.summary(outcome)}"
-            said += _departure(case, outcome, at_fault) if verdict == Verdict.WRONG else ""
-        else:
-            said = wording.what_happened(outcome)
-        if outcome.status == Status.UNSTABLE and verdict == Verdict.WRONG:
-            said += ", and no run gave what your file expects"
-        lines.append(f"  {case.name} ({case.dtype}): {said}{_hint(case, outcome)}")
-    if len(tally.notable) > _NAMED:
-        lines.append(f"  and {len(tally.notable) - _NAMED:,} more, which `gradwatch export` lists")
-    if tally.slow:
-        names = ", ".join(dict.fromkeys(case.name for case in tally.slow[:_NAMED]))
-        lines.append(f"  Timed out at {timeout:g} s, but ended when given more time: {names}")
-    return lines
-
-
-def _departure(case: Case, outcome: Outcome, at_fault: Collection[str] | None) -> str:
-    """Say what a wrong gradient should be, and for one that differences judged, whose it is."""
-    expected = asked_by_user(case)
-    if not (expected and case.probed):
-        return f", and your file expects {wording.right(expected)}"
-    right = wording.right(resolved(expected, outcome.probe))
-    said = (
-        f", and differences give {right}" if right else ", which no valid gradient at this kink is"
-    )
-    if at_fault is None:
-        return f"{said}. That is the expression's doing, unless one of its operators is wrong."
-    used = {
-        op for node in outcome.nodes or () for op in operators.resolve(family_of(node), at_fault)
-    }
-    if not used:
-        return f"{said}. That is the expression's doing: its operators have no known fault here."
-    names = " or ".join(sorted(used))
-    return f"{said}. That is the expression's doing, unless it meets this build's fault in {names}."
-
-
-def _operators_at_fault(tally: Tally, results: Path | None) -> set[str] | None:
-    """Return the operators that a build gets wrong, if that is needed and is known."""
-    if not any(
-        case.own and case.probed and verdict == Verdict.WRONG for case, _, verdict in tally.notable
-    ):
-        return None
-    history = History(Store.at(results))
-    builds = [
-        each
-        for each in history.builds
-        if each.identity.stands_for(specs.asked_for(tally.build)) and each.published
-    ]
-    if not builds:
-        return None
-    faults = history.still_wrong(builds[0])
-    is_like_it = (
-        (faults["impact"] != EXTREME)
-        & (faults["way"] == "reverse")
-        & ~faults["dtype"].str.startswith("complex")
-    )
-    return set(faults["op"][is_like_it & (faults["heading"] == WRONG)])
-
-
-def _hint(case: Case, outcome: Outcome) -> str:
-    """Return what the user may do about an outcome, if anything is known."""
-    error = outcome.error or ""
-    if outcome.status == Status.TIMED_OUT:
-        return ". If it is only slow, run it with a larger --timeout."
-    if meant := operators.meant_in(error):
-        return f". Did you mean {meant}?"
-    if fails_to_import(case, outcome.stage):
-        return ". That came from an import, before the expression ran."
-    if re.search(r"(?i)\b(long|int64|bool(ean)?)\b", error) and not case.input_types:
-        return '. Labels and indices need a type, such as: types = { labels = "int64" }'
-    return ""
-
-
 def _where_to_look(measurer: Measurer, builds: list[specs.Build], results: Path | None) -> str:
     notable = [case for tally in measurer.tallies.values() for case, _, _ in tally.notable]
     case = [*notable, *measurer.suite.observed][0]
@@ -210,12 +105,12 @@ def _where_to_look(measurer: Measurer, builds: list[specs.Build], results: Path 
     return "\n  ".join(["To see more:", *lines])
 
 
-def _slips(tallies: Collection[Tally]) -> list[str]:
+def _slips(every: Collection[Tally]) -> list[str]:
     """Return the user's cases that ran nowhere because of a mistyped name or a failed import."""
-    ran = {revision for tally in tallies for revision in tally.own_that_ran}
+    ran = {revision for tally in every for revision in tally.own_that_ran}
     slips = {
         case.name: outcome.error
-        for tally in tallies
+        for tally in every
         for case, outcome, _ in tally.notable
         if case.own and case.revision not in ran
         if operators.meant_in(outcome.error or "") or fails_to_import(case, outcome.stage)

@@ -1,6 +1,7 @@
 """Run a user's command once, and find the lines at which it meets what differs between builds."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from matrix.history.history import History
-from matrix.model import Kind
+from matrix.model import KINDS, Kind
+from matrix.render.data import records
 from matrix.upgrade.check import Place, Uses, by_risk, mark_risk
 from matrix.upgrade.uses import Use
 from matrix.watch.case_tables import CaseTable
@@ -41,13 +43,19 @@ def reach_of(
     watched = [each for of_op in written.values() for each in of_op if each.cases and not each.cell]
     reached = reached_by(["sh", "-c", command], cases, set(map(_real_line, watched)))
 
-    # The changes are in order of urgency, so the first that a line meets is the one to show.
-    rank = {revision: at for at, revision in enumerate(sought["revision"])}
+    by_revision = {row["revision"]: row for row in records(sought)}
+
+    def aptness(meeting: Meeting) -> tuple[int, bool, int]:
+        """Order a line's meetings: the first is shown, as the most pressing and the plainest."""
+        change = by_revision[meeting.revision]
+        is_other_dtype = not re.search(rf"\b{change['dtype']}\b", meeting.example)
+        return KINDS.index(change["kind"]), is_other_dtype, len(change["sentence"])
+
     at_line = {(op, use.real_line): use for op, of_op in uses.items() for use in of_op}
     places: dict[tuple[str, str, int], Place] = {}
     tables = []
-    for meeting in sorted(reached.meetings, key=lambda each: rank[each.revision]):
-        change = sought.iloc[rank[meeting.revision]]
+    for meeting in sorted(reached.meetings, key=aptness):
+        change = by_revision[meeting.revision]
         op = change["op"]
         key = op, meeting.file, meeting.line
         if key not in places:

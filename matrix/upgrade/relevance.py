@@ -18,7 +18,10 @@ from matrix.upgrade.uses import Usage, Use
 from suites.benchmarks.case import EXTREME, Case
 
 _FORWARD = "forward mode", {"jvp", "jacfwd", "forward_ad", "hessian", "linearize", "hvp"}
-_SECOND = "second derivatives", {"create_graph", "hessian", "hvp", "vhp", "func", "gradgradcheck"}
+_SECOND = (
+    "second derivatives",
+    {"create_graph", "hessian", "hvp", "vhp", "torch.func", "gradgradcheck"},
+)
 # By a way of differentiating: what it is called, and words of which code that uses it has one.
 _WAYS = {
     "forward": _FORWARD,

@@ -164,9 +164,8 @@ def _reach_lines(reach: Reach, each: bool) -> str:
     met = {place.where for places in reach.places.values() for place in places}
     if reach.torch is None:
         return ""
-    lines = [
-        f"The command ran on torch {reach.torch}, and met a change at {wording.count(len(met), 'line')}."
-    ]
+    count = wording.count(len(met), "line")
+    lines = [f"The command ran on torch {reach.torch}, and met a change at {count}."]
     if reach.never_ran:
         count = wording.count(len({place.where for place in reach.never_ran}), "line")
         lines.append(f"It never ran {count} with a changed operator:")

@@ -131,16 +131,24 @@ class Usage:
                 found.update(node.name.split("."))
             elif isinstance(node, ast.ImportFrom):
                 found.update(str(node.module).split("."))
+        if self._names("torch.func"):  # the word alone is too common to tell anything
+            found.add("torch.func")
         return found
 
     @cached_property
     def compiles(self) -> bool:
-        """Say whether the code names torch.compile."""
+        return self._names("torch.compile")
+
+    def _names(self, path: str) -> bool:
+        """Say whether the code has a dotted name, or one below it, however that was imported."""
         return any(
-            "torch.compile" in scope.meanings(node)
+            f"{meaning}.".startswith(f"{path}.")
             for source, scope in self.scopes.items()
+            if scope.has_torch
+            and any(path.split(".")[-1] in line for line in source.lines.values())
             for node in source.nodes
-            if isinstance(node, ast.Name | ast.Attribute) and "compile" in self.words
+            if isinstance(node, ast.Name | ast.Attribute)
+            for meaning in scope.meanings(node)
         )
 
 
