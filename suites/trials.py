@@ -68,7 +68,7 @@ def _edges(inputs: Mapping[str, Open], ordinary: Values) -> Iterator[tuple[str, 
     yield "at-some-zeros", "where some elements are 0", some
     tied = {name: _with_ties(ordinary[name], each) for name, each in floating.items()}
     yield "at-ties", "at ties", tied
-    yield "at-equal-inputs", "where inputs are equal", _equalled(floating, ordinary)
+    yield "at-equal-inputs", "where inputs are equal", _equalled(floating)
     constant = {name: ordinary[name][:1] * each.size for name, each in floating.items()}
     yield "at-constants", "at constant inputs", constant
     for side, word in enumerate(("low", "high")):
@@ -111,17 +111,15 @@ def _with_ties(values: list[float], given: Open) -> list[float]:
     return tied
 
 
-def _equalled(inputs: Mapping[str, Open], ordinary: Values) -> Values:
-    """Give each input the values of the first whose rows are as long, if its range allows."""
+def _equalled(inputs: Mapping[str, Open]) -> Values:
+    """Give the inputs whose rows are as long the same rows, from the range that they share."""
     equal = {}
     for name, given in inputs.items():
-        low, high = given.ends
-        for other, theirs in inputs.items():
-            values = ordinary[other]
-            is_allowed = all(low <= value <= high for value in values)
-            if values and theirs.shape[-1:] == given.shape[-1:] and is_allowed:
-                equal[name] = [values[at % len(values)] for at in range(given.size)]
-                break
+        alike = [each for each in inputs.values() if each.shape[-1:] == given.shape[-1:]]
+        ends = max(each.ends[0] for each in alike), min(each.ends[1] for each in alike)
+        if len(alike) > 1 and ends[0] <= ends[1]:
+            largest = max(alike, key=lambda each: each.size)
+            equal[name] = _ordinary("", Open(largest.shape, ends))[: given.size]
     return equal
 
 

@@ -37,6 +37,7 @@ _OFF_BY_DEFAULT = (
     *("antialias", "ceil_mode", "scale_grad_by_freq", "sparse", "is_causal", "enable_gqa"),
     *("log_target", "include_last_offset", "hermitian", "unitriangular", "accumulate"),
 )
+_WHOLE_NUMBERS = re.compile(r"torch\.tensor\([\[\]\d, -]+(, device=[\w.]+)?\)$")
 _MAKES_FLOATS = re.compile(
     r"\.(float|double|half|bfloat16)\(\)$|torch\.(b?float|double|half|rand\(|randn)"
 )
@@ -110,17 +111,24 @@ def _unlike(case: Case, shape: Shape | None) -> str | None:
     if theirs is None or shape is None or not shape.is_complete:
         return None
     types = {tensor.name: case.type_of(tensor) for tensor in case.inputs}
-    tensors = [each for each in theirs.operands if not types.keys().isdisjoint(_names(each))]
+    tensors = [each for each in theirs.operands if _is_a_tensor(each, types)]
     if len(tensors) > len(shape.operands):
         return "the change needs a further tensor as an argument"
     for given, used in zip(tensors, shape.operands, strict=False):
         is_whole = isinstance(given, ast.Name) and "int" in types[given.id]
+        is_whole = is_whole or _WHOLE_NUMBERS.match(ast.unparse(given)) is not None
         if is_whole and len(tensors) == len(shape.operands) and _is_floating(used):
             return "the change needs an argument of integers"
     for key in _OFF_BY_DEFAULT:
         if theirs.choices.get(key) and key not in shape.choices and not shape.can_hide_a_choice:
             return f"the change needs {key}=True"
     return None
+
+
+def _is_a_tensor(operand: ast.expr, inputs: Collection[str]) -> bool:
+    return ast.unparse(operand).startswith("torch.tensor(") or not _names(operand).isdisjoint(
+        inputs
+    )
 
 
 def _is_floating(node: ast.expr) -> bool:

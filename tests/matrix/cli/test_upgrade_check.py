@@ -1,0 +1,168 @@
+"""The upgrade check as a maintainer runs it, on the published history."""
+
+import shlex
+import textwrap
+
+import pytest
+from product import changes, gradwatch, one, strict_json
+
+from matrix.errors import BadInput
+from matrix.upgrade.accepted import Accepted
+
+LIBRARY = """\
+    import torch
+
+
+    @torch.jit.script
+    def scaled(x):
+        return x.clamp(0, 1) * 2
+
+
+    def distance(squared):
+        return squared.clamp(min=0).sqrt()
+
+
+    def power(x):
+        return torch.ldexp(x, torch.tensor([0.5]))
+
+
+    @torch.no_grad()
+    def shown(x):
+        return x.clamp(0, 255)
+"""
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(*arguments, builds=("2.9.1", "2.16.0"), status=0, **files):
+        for name, text in files.items():
+            (tmp_path / f"{name}.py").write_text(textwrap.dedent(text))
+        return gradwatch("diff", *builds, "--used-in=.", *arguments, status=status, cwd=tmp_path)
+
+    return run
+
+
+def test_a_lost_api_comes_first_and_then_the_risky_line(check):
+    lines = check("--fail-on-findings", library=LIBRARY, status=1).stdout.splitlines()
+    assert lines[0].startswith("api-removed  2.16.0 has no torch.jit.script, so the code fails")
+    used = [line.split()[2] for line in lines if "used at" in line]
+    assert used == ["library.py:4", "library.py:10", "library.py:6"][: len(used)]
+    assert any(line.endswith(".sqrt()  (feeds a root, at its pole)") for line in lines)
+    assert sum("faster" in line for line in lines) <= 1
+
+
+def test_places_that_are_left_out_stay_in_the_json_with_the_reason(check):
+    images = "import numpy as np\ndef f(a):\n    return a.clip(0, 255)"
+    rows = strict_json(check("--json", library=LIBRARY, images=images).stdout)
+    assert (rows[0]["kind"], rows[0]["op"]) == ("api-removed", "torch.jit.script")
+    places = one(rows, case="clamp-bounds", dtype="float32")["used_in"]
+    assert {(each["file"], each["line"]): each.get("left_out") for each in places} == {
+        ("images.py", 3): "its file imports numpy, and not torch",
+        ("library.py", 6): None,
+        ("library.py", 10): None,
+        ("library.py", 19): "it is under no_grad",
+    }
+
+
+def test_a_change_that_needs_an_integer_exponent_passes_a_call_without_one(check):
+    options = {"builds": ("2.10.0", "2.11.0")}
+    floating = "import torch\ntorch.ldexp(x, torch.tensor([0.5]))"
+    said = check("--fail-on=broke", model=floating, **options).stdout
+    assert "the change needs an argument of integers" in said
+    check("--fail-on=broke", model="import torch\ntorch.ldexp(x, n)", status=1, **options)
+
+
+def test_a_guarded_api_is_no_break(check):
+    guarded = """\
+        import torch
+        script = torch.jit.script if hasattr(torch.jit, "script") else None
+        try:
+            from torch.jit import script
+        except ImportError:
+            pass
+        torch.std(x)
+    """
+    assert "api-removed" not in check("--fail-on-findings", model=guarded).stdout
+
+
+def test_accepted_places_survive_moving_and_a_new_use_fails_again(check, tmp_path):
+    gate = ["--accepted=ok.toml", "--fail-on-findings"]
+    assert "--accept writes it" in check(*gate, library=LIBRARY, status=2).stderr
+    check(*gate, "--accept")
+    file = tmp_path / "ok.toml"
+    file.write_text(f"# a review\n{file.read_text()}")
+    assert "Accepted: " in check(*gate, library=f"\n\n{LIBRARY}").stdout
+
+    more = f"{LIBRARY}\n    def other(x):\n        return x.clamp(min=1)\n"
+    rows = check(*gate, "--format=github", library=more, status=1).stdout.strip().splitlines()
+    assert [row.split("::")[1] for row in rows] == [
+        "error file=library.py,title=torch 2.16.0%3A clamp,line=22"
+    ]
+    check(*gate, "--accept", library=more.replace("x.clamp(0, 1)", "x"))
+    assert "# a review" in file.read_text()
+    assert "x.clamp(0, 1)" not in file.read_text()
+
+
+def test_a_place_is_accepted_only_for_the_releases_that_were_reviewed(check):
+    gate, model = ["--accepted=ok.toml", "--fail-on-findings"], "import torch\ntorch.ldexp(x, n)"
+    check(*gate, "--accept", builds=("2.10.0", "2.11.0"), model=model)
+    check(*gate, builds=("2.13.0", "2.14.0"), status=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[[place]", "valid TOML"),
+        ("[place]\nfile = 'a.py'", r"\[\[place\]\]"),
+        ("[[place]]\nfile = 'a.py'\nop = 'clamp'", "place 1 needs code"),
+    ],
+)
+def test_a_bad_accepted_file_is_named_and_left_as_it_is(tmp_path, text, cause):
+    (tmp_path / "ok.toml").write_text(text)
+    with pytest.raises(BadInput, match=cause):
+        Accepted(tmp_path / "ok.toml", may_be_new=True)
+    assert (tmp_path / "ok.toml").read_text() == text
+
+
+def test_the_gate_fails_only_on_the_kinds_that_are_chosen(check):
+    check("--fail-on=removed,broke", library=LIBRARY)
+    check("--fail-on=api-removed", status=1)
+    assert "Choose from api-removed" in check("--fail-on=broken", status=2).stderr
+
+
+def test_compiled_findings_are_told_only_to_code_that_compiles(check):
+    model = "import torch\nimport torch.nn.functional as F\nF.avg_pool1d(x, 4, ceil_mode=True)\n"
+    assert "avg-pool-ceil" not in check(model=model).stdout
+    assert "avg-pool-ceil" in check(model=f"{model}torch.compile(net)").stdout
+
+
+def test_only_the_lines_that_a_command_reaches_are_reported(check, tmp_path, new_python):
+    program = """\
+        import torch
+        x = torch.tensor([0.0, 2.0], requires_grad=True)
+        for _ in range(2):
+            at_the_bound = x.clamp(min=0)
+            inside = x.clamp(min=-1)
+            x.detach().clamp(min=0)
+            (at_the_bound + inside).sum().backward()
+        print("its own output")
+        def untested(x):
+            return x.clamp(max=3)
+    """
+    command = f"--reached-by={shlex.quote(str(new_python))} train.py"
+    done = check(command, "--json", "--write-cases=met.toml", train=program)
+    places = [place for row in strict_json(done.stdout) for place in row["used_in"]]
+    assert {(each["file"], each["line"], each["count"]) for each in places} == {("train.py", 4, 2)}
+    assert places[0]["example"].startswith("0 in float32")
+    assert "gradient 1 → " in places[0]["like"]
+    assert "never ran 1 line with a changed operator:\n          used at train.py:10" in done.stderr
+
+    options = ["--no-timing", "--device=cpu", "--results", tmp_path / "results"]
+    gradwatch("run", "1.7.0", new_python, "--cases", tmp_path / "met.toml", *options)
+    assert one(changes(tmp_path / "results"), op="clamp")["sentence"].endswith("gradient 1 → 0")
+
+
+def test_a_command_that_fails_or_has_no_torch_passes_no_gate(check):
+    said = check("--reached-by=exit 5", model="x.clamp(0)", status=3).stderr
+    assert "ended with status 5" in said
+    assert "nothing was watched" in said
