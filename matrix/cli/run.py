@@ -12,10 +12,10 @@ from matrix.builds import specs
 from matrix.builds.installing import parse_extra
 from matrix.cli import options
 from matrix.errors import BadInput, Unavailable, raise_for
+from matrix.measure import tallies
 from matrix.measure.lab import Lab, Suite
 from matrix.measure.machine import NO_GPU
 from matrix.measure.measurer import Measurer, Tally
-from matrix.render import tallies
 from matrix.render.terminal import say
 from matrix.store.store import Store
 from suites.benchmarks.plan import COMPILE_TIMEOUT

@@ -102,7 +102,7 @@ def test_it_ends_with_what_it_found_and_where_to_look(founding_store, tmp_path):
     text = case("flat", "(x * 0).std()", more="grad = { x = [0, 0] }") + case("plain")
     text += case("floats", "F.cross_entropy(x[None], x[:1])")
     said = run_cases(tmp_path, text, "1.6.0", "1.7.0")[0].stderr
-    assert "torch 1.6.0 on cpu: 2 ran, 1 raised. 1 wrong by your file's `grad`.\n" in said
+    assert "torch 1.6.0 on cpu: 2 ran, 1 raised. 1 wrong by your file.\n" in said
     assert "flat (float32): gradient NaN, and your file expects 0" in said
     assert "torch 1.7.0 on cpu: 2 ran, 1 raised. 1 changed from" in said
     assert 'types = { labels = "int64" }' in said
