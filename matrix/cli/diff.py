@@ -153,9 +153,7 @@ def diff(
     if unchecked and found.compared:
         say(f"No case could be compared under {' or '.join(unchecked)}.")
     if asked.form != Format.json and not (usage and usage.compiles and reached_by is None):
-        _say_what_compiling_does(
-            history, builds, list(found.ops) if found.ops is not None else None
-        )
+        _say_what_compiling_does(history, builds, upgrade.used if usage else ops)
 
     if fails:
         options.warn_of_gaps(history)

@@ -264,9 +264,10 @@ def rows(check: Check, speed: pd.DataFrame, first: str, second: str) -> list[Row
 
 def annotations(check: Check, second: str, failing: Collection[Place]) -> list[str]:
     """Return a workflow command for each open line, the riskiest first: GitHub shows only ten."""
-    leads = check.open_changes[check.open_changes["kind"] != Kind.ADDED]
-    by_case = dict(zip(leads["case_id"][::-1], leads["sentence"][::-1], strict=True))
-    order = {at: place for place, at in enumerate(leads["case_id"])}
+    changes = check.open_changes[check.open_changes["kind"] != Kind.ADDED]
+    leads = changes.sort_values("repeats", kind="stable").drop_duplicates("case_id")
+    by_case = dict(zip(leads["case_id"], leads["sentence"], strict=True))
+    order = {at: place for place, at in enumerate(by_case)}
     lines: dict[str, None] = {}
     for place in sorted(check.open_places, key=lambda each: (bool(each.reasons), -each.risk)):
         said = _api_sentence(place.op, [place], second)

@@ -4,7 +4,7 @@ from product import built_in
 
 from matrix.history.suite import built_in_cases
 from suites.benchmarks.program import graph_key
-from suites.subset import compiled_subset
+from suites.subset import compiled_subset, is_an_idle_twin
 
 
 def test_about_two_thousand_whole_graphs_reach_every_operator():

@@ -98,6 +98,7 @@ def test_accepted_places_survive_moving_and_a_new_use_fails_again(check, tmp_pat
     assert [row.split("::")[1] for row in rows] == [
         "error file=library.py,title=torch 2.16.0%3A clamp,line=22"
     ]
+    assert rows[0].split("::")[2].startswith("clamp at its bounds: gradient 1 → [0, 1, 0]")
     check(*gate, "--accept", library=more.replace("x.clamp(0, 1)", "x"))
     assert "# a review" in file.read_text()
     assert "x.clamp(0, 1)" not in file.read_text()
