@@ -60,7 +60,9 @@ def test_it_is_true(users_store, founding_store, new_python, releases, tmp_path)
     for arguments, shown in steps:
         if arguments[0] == "bisect":  # or it would install whatever release is the newest today
             arguments.append(releases)
-        check_step([new_python if word == "python" else word for word in arguments], shown, tmp_path)
+        check_step(
+            [new_python if word == "python" else word for word in arguments], shown, tmp_path
+        )
 
 
 def test_the_examples_that_need_no_torch_are_true(users_store, tmp_path):

@@ -3,8 +3,9 @@ from collections import Counter
 from product import built_in
 
 from matrix.history.suite import built_in_cases
+from matrix.measure.lab import Suite
 from suites.benchmarks.program import graph_key
-from suites.subset import compiled_subset, is_an_idle_twin
+from suites.subset import compiled_subset
 
 
 def test_about_two_thousand_whole_graphs_reach_every_operator():
@@ -19,3 +20,13 @@ def test_about_two_thousand_whole_graphs_reach_every_operator():
         assert built_in(name) in subset
     of_std = [case for case in subset if case.op == "std"]
     assert compiled_subset(built_in_cases(["std"])) == of_std
+
+
+def test_a_twin_without_cudnn_is_run_only_where_its_call_would_reach_cudnn():
+    run = {case.name for case in Suite.read(None).observed}
+    for name in ("batch-norm-train-ordinary", "conv2d-control", "grid_sample-zeros-control"):
+        assert {name, f"{name}-no-cudnn"} <= run
+    # These have no weight and bias, int64 lengths, and a padding that cuDNN doesn't offer.
+    for name in ("batch-norm-constant", "ctc-raw-log-probs", "grid_sample-border-control"):
+        assert name in run
+        assert built_in(f"{name}-no-cudnn").name not in run
