@@ -40,16 +40,17 @@ st.write(f"Run {st.session_state['runs']}.")
 # Where a link leads, and a text near the end of that page.
 CLICKS = {
     "?release=1.13.0": "Operators with cases that now run",
-    "search?q=std+nan": "the likeliest first",
+    "search?q=std+nan": "To find the line in your own program",
     "grid?op=norm": "The speed of norm",
-    "case?case=std-constant": "slope 0",
+    "case?case=std-constant": "Bisect it, and draft a report",
     "compare?from=2.9.1&to=2.14.0": "--used-in",
-    "wrong": "Silent explosions",
+    "wrong": "Crashes and hangs",
     "speed?op=std": "The latest confirmed changes",
     "cuda": "For a GPU host",
+    "compiled": "A build that isn't listed",
     "nights": "The nightly job",
 }
-FIRST_PAGE = "The founding stories"
+FIRST_PAGE = "Last measured on"
 UNTIL = """([selector, href, text]) => new Promise(done => {
     const target = document.querySelector(selector), start = performance.now();
     if (href) target.href = href;

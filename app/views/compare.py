@@ -19,6 +19,7 @@ from matrix.render import diffs
 from suites.benchmarks.program import EAGER, EXECUTIONS
 
 _ALL = "all operators"
+_UNFOLDED = 3  # unchecked cases; a longer list would push the answer off the first screen
 _SAME = "From and To are the same build. Choose two."
 _ALONE = "Only one build is stored here, and a comparison takes two. Measure another one first."
 
@@ -55,9 +56,10 @@ def show(whole: History) -> None:
         return
     notices = [diffs.DOWNGRADE] * found.is_downgrade + found.coverage.warnings
     markup.show(tag("p", diffs.tally(found)), *map(markup.notice, notices))
-    if found.coverage.unchecked_own:
+    if count := len(found.coverage.unchecked_own):
         reasons = (tag("div", tag("code", reason)) for reason in diffs.unchecked_own(found))
-        markup.show(markup.notice(diffs.UNCHECKED_OWN, *reasons))
+        summary = f"{diffs.UNCHECKED_OWN} {count:,}"
+        markup.show(markup.notice(markup.folded(summary, *reasons, is_open=count <= _UNFOLDED)))
     _downloads(found, first, second, execution, bool(history.gaps))
     chosen = {"from": first, "to": second} | (
         {} if execution == EAGER else {"execution": execution}

@@ -24,8 +24,8 @@ _MEANINGS = {
     EXPLOSIONS: "From ordinary inputs, a finite gradient of 1e5 or more, which isnan and isinf "
     "both miss. These aren't blamed on torch: it is often the true slope of the formula.",
     CRASHES: "The process ends, or gives no result in time.",
-    OWN: "These differ from what your case files expect, end the process, or explode. Nothing here "
-    "says that torch is at fault.",
+    OWN: "These miss the grad or the differences that your case files ask for, end the process, or "
+    "explode. Nothing here says that torch is at fault.",
 }
 
 

@@ -147,7 +147,8 @@ def title(case: Case) -> str:
 
 def subject(case: Case) -> str:
     """Return what a sentence about a case starts with, such as "std at a constant input"."""
-    named = with_way(case, f"{case.op} {case.where}" if case.where else case.name)
+    # A user's expression is more than the operator that it is filed under.
+    named = with_way(case, f"{case.op} {case.where}" if case.where and not case.own else case.name)
     return named if case.dtype == "float32" else f"{named}, in {case.dtype}"
 
 

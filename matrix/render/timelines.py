@@ -57,7 +57,8 @@ def blame(timeline: Timeline) -> str:
     if not runs:
         return "There is no verdict, since no measured build gave a steady gradient for it."
     if timeline.tracked.case.own:
-        return _against_the_users_grad(runs)
+        is_probed = timeline.tracked.case.probed
+        return _against_differences(runs) if is_probed else _against_the_users_grad(runs)
     verdict_now, newest = runs[-1][0], runs[-1][1][-1].label
     wrong = [builds for verdict, builds in runs if verdict == Verdict.WRONG]
     if not wrong:
@@ -98,6 +99,19 @@ def _against_the_users_grad(runs: list[tuple[Verdict, list[MeasuredBuild]]]) -> 
     ]
     doubt = "That expectation is yours, and is unchecked, so the fault may lie on either side."
     return f"The result {', and '.join(parts)}. {doubt}"
+
+
+def _against_differences(runs: list[tuple[Verdict, list[MeasuredBuild]]]) -> str:
+    """Say where a user's expression follows differences, without putting blame on torch."""
+    ways = {Verdict.OK: "agrees with", Verdict.WRONG: "departs from"}
+    parts = [
+        f"{ways.get(verdict, 'could not be judged by')} differences in {extent(builds)}"
+        for verdict, builds in runs
+    ]
+    said = f"The gradient {', and '.join(parts)}."
+    if any(verdict == Verdict.WRONG for verdict, _ in runs):
+        return f"{said} That comes from the expression, unless one of its operators is wrong there."
+    return said
 
 
 def heading(tracked: TrackedCase) -> str:

@@ -66,7 +66,7 @@ class Finder:
 
     def before(self, call: Call) -> Meeting | None:
         """Look at a call's arguments, which it may be about to overwrite."""
-        if torch._C._functorch.peek_interpreter_stack() or torch._C._get_tracing_state():
+        if torch._C._functorch.peek_interpreter_stack():
             return None
         with unobserved():
             tensors = call.tensors
@@ -147,7 +147,8 @@ class Listener(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         op = operator_name(getattr(func, "__name__", ""))
-        if op == "get":  # an attribute, such as a shape
+        # "get" reads an attribute. Under jit.trace, a look at a tensor would end up in the graph.
+        if op == "get" or torch._C._get_tracing_state():
             return func(*args, **kwargs)
         thread, call, meeting = self.thread, Call(func, args, kwargs), None
         is_recorded = torch.is_grad_enabled()

@@ -87,6 +87,8 @@ def extent(tensor: torch.Tensor) -> tuple[float, float]:
     """Return the least and the greatest element. Both are NaN if any element is."""
     if not tensor.numel():
         return 0.0, 0.0
+    if tensor.is_cpu and tensor.dtype == torch.float16:
+        tensor = tensor.float()  # torch 2.1 has no aminmax for it
     low, high = torch.aminmax(tensor)
     return low.item(), high.item()
 

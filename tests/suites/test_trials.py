@@ -3,7 +3,7 @@
 import tomllib
 
 import pytest
-from product import one, run_cases
+from product import gradwatch, one, run_cases
 
 from suites import casefile
 
@@ -86,3 +86,10 @@ def test_differences_judge_only_a_case_that_asks(tmp_path, new_python):
     for name, verdict in (verdicts | {"on-purpose": None, "judged": "wrong"}).items():
         assert one(rows, case=name)["verdict"] == verdict
     assert "gradient 1, and differences give 0. That comes from the expression" in done.stderr
+    for name, said in {
+        "distance-ordinary": "The gradient agrees with differences",
+        "judged": "departs from differences in 2.16.0. That comes from the expression",
+    }.items():
+        told = gradwatch("history", name, "--results", tmp_path / "results").stdout
+        assert told.startswith(f"{name} (your case)")
+        assert said in told
