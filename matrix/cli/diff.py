@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -303,8 +304,8 @@ def _show_upgrade(upgrade: Upgrade, asked: _Asked, kinds: Sequence[str]) -> None
     elif found.coverage.unchecked_own:
         say("\n  ".join([UNCHECKED_OWN, *unchecked_own(found)]))
     # It is part of the answer, so it goes wherever the answer goes.
-    tell = print if asked.form == Format.text else say
-    tell(printable(report.coverage(upgrade, asked.ops, asked.each)))
+    stream = sys.stdout if asked.form == Format.text else sys.stderr
+    print(printable(report.coverage(upgrade, asked.ops, asked.each)), file=stream, flush=True)
 
 
 def _speed_texts(found: Diff, asked: _Asked) -> list[str]:

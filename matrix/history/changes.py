@@ -252,7 +252,7 @@ class Comparer:
         )
         changes = _by_prominence(changes)
         grouped = changes.groupby(FINDING, sort=False)
-        leads = grouped[["sentence", "kind", "impact"]].transform("first")
+        leads = grouped[["sentence", "kind", "impact", "way"]].transform("first")
         changes = changes.assign(finding=leads["sentence"], urgency=urgency(leads))
         order = [*TARGET, "after_place", "before_place", "urgency", "lead"]
         changes = changes.assign(lead=grouped.ngroup()).sort_values(order, kind="stable")
@@ -318,12 +318,15 @@ def _by_prominence(changes: pd.DataFrame) -> pd.DataFrame:
 def urgency(changes: pd.DataFrame) -> "pd.Series[int]":
     """Return a number for each change that is least for the most pressing one.
 
-    Extreme inputs come after the others. Then the kind decides, and then the impact.
+    Extreme inputs come last. Before them comes what a plain backward pass doesn't meet, unless it
+    broke. Otherwise the kind decides, and then the impact.
     """
     kinds = pd.Index(KINDS).get_indexer(pd.Index(changes["kind"]))
     impacts = pd.Index(IMPACTS).get_indexer(pd.Index(changes["impact"]))
     is_minor = (changes["impact"] == EXTREME) | (changes["kind"] == Kind.ADDED)
-    return (is_minor * len(KINDS) + kinds) * len(IMPACTS) + impacts
+    is_niche = (changes["way"] != "reverse") & (changes["kind"] != Kind.BROKE)
+    tiers = 2 * is_minor + (is_niche & ~is_minor)
+    return (tiers * len(KINDS) + kinds) * len(IMPACTS) + impacts
 
 
 def period(label: str) -> str:

@@ -85,7 +85,7 @@ def _lines(rows: pd.DataFrame, changes: pd.DataFrame, opened: list[Place], each:
             # A thread that two operators share is given once.
             news = [thread for thread in change.threads if thread not in told or each]
             told.update(news)
-            lines += change_lines(change._replace(threads=news), set())
+            lines += change_lines(change._replace(threads=tuple(news)), set())
             shown = places.pop(change.op, [])
             lines += _place_lines(shown, len(shown) if each else _how_many(shown))
     if extreme:
@@ -251,7 +251,7 @@ def rows(check: Check, speed: pd.DataFrame, first: str, second: str) -> list[Row
     for row in public_rows(check.changes, speed):
         at = ids.get(str(row["revision"])) if "ratio" not in row else None
         places = sorted(
-            check.places.get(row["op"], []), key=lambda p: (p.file, p.cell or 0, p.line)
+            check.places.get(str(row["op"]), []), key=lambda p: (p.file, p.cell or 0, p.line)
         )
         listed = [
             place.as_row(place.reasons.get(at) if at is not None else None)

@@ -166,6 +166,9 @@ class Checker(TorchDispatchMode):  # type: ignore[misc]
         thread, node, site = self.thread, _current_node(), site_of(sys._getframe())
         if self.on_site:
             self.on_site(site)
+        if node is None and torch._C._current_graph_task_id() >= 0:
+            # A callback at the end of the pass, as when DDP copies in the workers' gradients.
+            return Context(site or self.backward_site, None, BACKWARD, self.step, None)
         if node is None:
             is_optimizing = thread.is_optimizing and not _is_grad_enabled()  # and not in a closure
             phase = OPTIMIZER if is_optimizing else FORWARD

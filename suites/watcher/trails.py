@@ -242,7 +242,7 @@ def _gets_past_zeros(run: Run, output: torch.Tensor, trail: Trail) -> bool:
 def _divides_by_a_variable(run: Run) -> bool:
     """Say whether a kernel's divisor depends on the parameters. A tiny constant is only a unit."""
     node = run.context.node
-    if run.context.phase == m.BACKWARD:
+    if run.context.phase == m.BACKWARD and node is not None:
         is_quotient = node.name().startswith("DivBackward")
         return not is_quotient or (node.next_functions[1:] or [[None]])[0][0] is not None
     divisor = run.args[1 if run.kernel.name == "div" else 0]
@@ -301,7 +301,7 @@ def _origin(
         calls.append(call.detached())
     if run.context.phase != m.BACKWARD and not run.kernel.written:
         calls.append(Call(run.kernel.function, run.args, run.kwargs).detached())
-    if run.context.phase == m.BACKWARD:
+    if run.context.phase == m.BACKWARD and run.context.node is not None:
         nodes = [node for node, _ in run.context.node.next_functions]
     else:
         nodes = [each.grad_fn for each in (call and call.tensors) or _inputs(run)]

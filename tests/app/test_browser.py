@@ -30,7 +30,7 @@ def row(page, text):
 
 
 def select(page, label, option):
-    box = page.get_by_role("combobox", name=label)
+    box = page.get_by_role("combobox", name=label, exact=True)
     box.click()
     box.fill(option)
     page.get_by_role("option", name=option, exact=True).click()
@@ -133,12 +133,23 @@ def test_what_an_upgrade_changes(page, published):
     expect(page).to_have_url(f"{published}/compare?from=1.12.1")
     expect(page.get_by_role("heading", name=f"Between 1.12.1 and {NEWEST}")).to_be_visible()
     expect(page.get_by_role("row").nth(1)).to_contain_text("✗ broke")
-    expect(row(page, "clamp at its bounds")).to_contain_text("Upstream, intended")
+    expect(row(page, "clamp at its bounds")).to_contain_text("Upstream, in 2.14.0, intended")
     expect(row(page, "ldexp")).to_contain_text("Upstream, in 2.11.0, not intended")
     expect(row(page, "ldexp")).to_contain_text("Upstream, in 2.14.0")
     _, markdown, rows = downloads(page)
     assert "`clamp at its bounds: gradient 1 → [0, 1, 0]`" in markdown
     assert {"broke", "fixed", "changed", "slower", "faster"} <= {line["kind"] for line in rows}
+
+
+def test_what_a_plain_backward_pass_meets_comes_before_other_ways_of_differentiating(
+    page, published
+):
+    page.goto(f"{published}/compare?from=2.9.1&to=2.16.0")
+    expect(row(page, "clamp at its bounds")).to_be_visible()
+    rows = page.get_by_role("row").all_text_contents()
+    clamp = next(at for at, text in enumerate(rows) if "clamp at its bounds" in text)
+    assert clamp < 10
+    assert not any("under vmap" in text for text in rows[:clamp] if "✗ broke" not in text)
 
 
 def test_a_downgrade_of_one_operator_says_what_it_is(page, published):

@@ -118,7 +118,8 @@ def test_real_output_of_detect_anomaly(history, new_python):
     done = subprocess.run([new_python, "-c", ANOMALIES], capture_output=True, text=True)
     root, power, norm, _ = done.stderr.split("\f")
     assert "Traceback" in root
-    assert names(history, power)[0] == "fractional-power-of-negative"
+    # A traceback has no values, so the commonest cause of that function's NaN comes first.
+    assert names(history, power)[:2] == ["distance-of-duplicates", "fractional-power-of-negative"]
     assert names(history, " ".join(norm.split()))[0] == "norm-by-hand"  # as a text box has it
     assert "an earlier inf met a zero" in notes(history.search(norm))[0]
     piped = subprocess.run(

@@ -20,7 +20,7 @@ def test_ratios_multiply_along_a_chain_and_stand_in_for_other_patches(store):
     assert list(between("1.2.1", "1.0.1").speeds.confirmed["kind"]) == ["faster"]
     assert between("1.0.1", "1.3.0").speeds.confirmed.empty
     found = between("1.0.0", "1.2.0")
-    assert found.speeds.confirmed.empty
+    assert found.speeds.exact.empty
     assert list(found.speeds.nearby[["before", "after"]].itertuples(False, None)) == [
         ("1.0.1", "1.2.1")
     ]

@@ -28,7 +28,7 @@ CAUSES = {
     "gamma_in_a_checkpoint": ("pow", "backward", "nan", 0, "fractional-power-of-zero"),
     "gradient_penalty": ("sqrt", "backward", "nan", 0, "norm-by-hand"),
     "hidden_by_a_scaler": ("sqrt", "backward", "nan", 0, "distance-of-duplicates"),
-    "hypot_at_the_origin": ("hypot", "backward", "nan", 0, "hypot-zero-zero"),
+    "hypot_at_the_origin": ("hypot", "backward", "nan", 0, "hypot-at-0-0"),
     "info_nce_overflow": ("exp", "forward", "nan", 0, "softmax-by-hand"),
     "layer_norm_by_hand": ("sqrt", "backward", "nan", 0, "var-then-sqrt"),
     "layer_norm_explodes": ("div", "backward", "huge", 1, "manual-layer-norm-ramp"),

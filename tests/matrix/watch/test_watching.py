@@ -69,13 +69,13 @@ def test_a_command_that_a_signal_ends_takes_gradwatch_with_it():
 
 def test_the_programs_own_sitecustomize_and_packages_are_left_alone(tmp_path):
     (tmp_path / "site").mkdir()
-    write(tmp_path / "site", sitecustomize="print('theirs')")
+    write(tmp_path / "site", sitecustomize="import sys; sys.mark = 'theirs'")
     write(tmp_path, suites="NAME = 'their suites'")
-    program = "import suites, sys; print(suites.NAME, 'torch' in sys.modules)"
+    program = "import suites, sys; print(sys.mark, suites.NAME, 'torch' in sys.modules)"
     done, _ = watch(
         tmp_path, "--", sys.executable, "-c", program, env={"PYTHONPATH": str(tmp_path / "site")}
     )
-    assert done.stdout == "theirs\ntheir suites False\n"
+    assert done.stdout == "theirs their suites False\n"
 
 
 def test_bad_input_is_named(tmp_path):
