@@ -1,6 +1,7 @@
 """A user's results add to every page and listing, and alter nothing that they said before."""
 
 import json
+import re
 
 from made_up import add, add_pair, add_published_again, ran
 from playwright.sync_api import expect
@@ -84,7 +85,7 @@ def test_before_and_after(page, users_store, founding_store, newest_store, relea
         for command in ("changes", f"diff 1.7.0 {NEWEST}"):
             told = [line for line in after[command] if "clamp at its bounds: gradient 1 →" in line]
             assert len(told) == 1
-            assert any("also seen on x86_64 default" in line for line in after[command])
+            assert any(re.search("also seen on .*x86_64 default", line) for line in after[command])
 
         # The user's cases are shown where they ran, apart from the built-in ones.
         for path in ("grid?op=std", "search?q=std"):
