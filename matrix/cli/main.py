@@ -48,7 +48,8 @@ def application(asked: str | None = None) -> typer.Typer:
 def main() -> None:
     gc.set_threshold(200_000)  # a suite is a million small objects, and none of them garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # Line by line, an answer and the notes on standard error stay in order in one log.
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     logging.basicConfig(level=logging.INFO, handlers=[LogHandler()])
     for ending in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that children end too
         signal.signal(ending, lambda number, _: sys.exit(128 + number))

@@ -1,6 +1,7 @@
 """Rows as strict JSON, as CSV that a spreadsheet won't run, and as parquet."""
 
 import csv
+import io
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -67,10 +68,11 @@ def write_json_lines(columns: Columns, file: TextIO, progress: Progress = _quiet
 
 
 def write_csv_columns(columns: Columns, file: TextIO, progress: Progress) -> None:
-    writer = csv.writer(file)
-    writer.writerow(columns)
+    csv.writer(file).writerow(columns)
     for rows in _encoded(columns, lambda value: _cell(strict(value)), progress):
-        writer.writerows(rows)
+        part = io.StringIO()  # or a file that is buffered by line would be flushed for each row
+        csv.writer(part).writerows(rows)
+        file.write(part.getvalue())
 
 
 def write_parquet(columns: Columns, schema: Any, file: BinaryIO, progress: Progress) -> None:
