@@ -82,8 +82,12 @@ class Snapshot:
 
     def __getitem__(self, table: str) -> pd.DataFrame:
         if table not in self.frames:
+            # Arrow gets a copy of its own. If one of its threads lets go of Python's bytes while
+            # the interpreter is ending, the process aborts.
+            copy = pa.BufferOutputStream()
+            copy.write(self.encoded[table])
             # pandas.read_parquet would first import Arrow's datasets, which takes longer than this.
-            file = pq.ParquetFile(pa.BufferReader(self.encoded[table]))
+            file = pq.ParquetFile(pa.BufferReader(copy.getvalue()))
             self.frames[table] = file.read().to_pandas()
         return self.frames[table]
 
