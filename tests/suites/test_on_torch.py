@@ -151,9 +151,9 @@ def test_names_are_unique_in_each_dtype():
     assert len({(case.name, case.dtype) for case in built_in_cases()}) == len(built_in_cases())
 
 
-def test_a_reproducer_prints_0_for_an_input_that_is_not_used(old_python):
+def test_a_reproducer_prints_0_for_an_input_that_is_not_used(new_python):
     script = reproducer(own_case(inputs={"x": [1.0], "unused": [1.0]}), "cpu")
-    printed = subprocess.check_output([old_python, "-c", script], text=True)
+    printed = subprocess.check_output([new_python, "-c", script], text=True)
     assert "[tensor([2.]), tensor([0.])]" in printed
 
 
