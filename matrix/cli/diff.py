@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -304,8 +303,8 @@ def _show_upgrade(upgrade: Upgrade, asked: _Asked, kinds: Sequence[str]) -> None
     elif found.coverage.unchecked_own:
         say("\n  ".join([UNCHECKED_OWN, *unchecked_own(found)]))
     # It is part of the answer, so it goes wherever the answer goes.
-    stream = sys.stdout if asked.form == Format.text else sys.stderr
-    print(printable(report.coverage(upgrade, asked.ops, asked.each)), file=stream, flush=True)
+    tell = print if asked.form == Format.text else say
+    tell(printable(report.coverage(upgrade, asked.ops, asked.each)))
 
 
 def _speed_texts(found: Diff, asked: _Asked) -> list[str]:
@@ -322,7 +321,7 @@ def _exact_speeds(found: Diff) -> pd.DataFrame:
 
 def _print(*texts: str) -> None:
     if text := "\n\n".join(filter(None, texts)):
-        print(printable(text), end="\n\n", flush=True)
+        print(printable(text), end="\n\n")
 
 
 def _say_the_tally(found: Diff, asked: _Asked, is_timed: bool) -> None:
