@@ -7,7 +7,6 @@ import sys
 import textwrap
 from pathlib import Path
 
-import psutil
 import pytest
 from product import COMMAND, gradwatch, strict_json
 
@@ -139,9 +138,9 @@ def test_under_pytest_a_finding_fails_only_if_asked_and_a_late_start_is_said(pyt
 @pytest.mark.slow
 def test_of_two_workers_the_one_with_the_origin_is_heard_and_both_are_stopped(python, tmp_path):
     worker = """
-        import os, torch, training
+        import os, pathlib, torch, training
         torch.distributed.init_process_group("gloo")
-        print(os.getpid(), flush=True)
+        pathlib.Path("rank-" + os.environ["RANK"]).touch()  # two workers' output can run together
         is_second = os.environ["RANK"] == "1"
         def distance(x, step):
             return (x * (step != 2 or not is_second)).square().sum().sqrt()
@@ -154,10 +153,8 @@ def test_of_two_workers_the_one_with_the_origin_is_heard_and_both_are_stopped(py
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}", "worker.py"]
     done, (row,) = watch(tmp_path, "--", *torchrun, status=1, env={"GLOO_SOCKET_IFNAME": "lo"})
     assert (row["line"], row["op"], row["step"]) == (7, "sqrt", 2)
-    workers = [int(each) for each in done.stdout.split()]
-    assert len(workers) == 2
-    for pid in filter(psutil.pid_exists, workers):
-        assert psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    assert sorted(each.name for each in tmp_path.glob("rank-*")) == ["rank-0", "rank-1"]
+    assert "finished" not in done.stdout  # which was read until every worker had closed it
 
 
 @pytest.mark.slow
