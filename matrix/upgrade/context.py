@@ -22,11 +22,14 @@ _STEEP = {
     ),
     "reciprocal": ("a division", {0}),
 }
-# These keep a value at its boundary.
+# A value is followed through these.
 _PASS_ON = re.compile(
     r"sum|mean|view|reshape|flatten|squeeze|unsqueeze|expand(_as)?|permute|transpose|t|to|float"
     r"|double|half|type_as|contiguous|clone|abs|amin|amax"
 )
+_REDUCTIONS = ("sum", "mean", "amin", "amax")
+# The numbers that these operators are given become their results, unlike a `dim=0`.
+_BOUNDING = re.compile(r"clamp.*|clip|hardtanh")
 _MOST_STEPS = 8  # through which a value is followed
 
 
@@ -73,20 +76,26 @@ def why_no_gradient(use: Use) -> str | None:
     return None
 
 
-def feeds(use: Use) -> tuple[str, bool] | None:
+def feeds(op: str, use: Use) -> tuple[str, bool] | None:
     """Name the steep function that a use's result goes into, if it goes into one.
 
-    The second value says whether the use has that function's very pole as an argument, as in
-    `clamp(min=0)` before a root.
+    The second value says whether one element at the use's bound puts that function at its very
+    pole, as with `clamp(min=0)` before a root.
     """
-    call = use.call
-    bounds = {number(each) for each in arguments_of(call)} if call else set()
-    waiting: list[ast.AST] = [call or use.node]
+    source, call = use.source, use.call
+    bounds: set[float | None] = set()
+    if call and _BOUNDING.fullmatch(op):
+        bounds = {number(each) for each in arguments_of(call)}
+    waiting: list[tuple[ast.AST, set[float | None]]] = [(call or use.node, bounds)]
     for _ in range(_MOST_STEPS):
-        for value in waiting:
-            if steep := _steep_use(use.source, value):
+        for value, bounds in waiting:
+            if steep := _steep_use(source, value):
                 return steep[0], not bounds.isdisjoint(steep[1])
-        waiting = [later for value in waiting for later in _passed_on(use.source, value)]
+        waiting = [
+            (later, _bounds_kept(source, value, bounds))
+            for value, bounds in waiting
+            for later in _passed_on(source, value)
+        ]
     return None
 
 
@@ -149,8 +158,17 @@ def _applied(source: Source, value: ast.AST) -> tuple[str, ast.Call | None]:
     return "", None
 
 
+def _bounds_kept(source: Source, value: ast.AST, bounds: set[float | None]) -> set[float | None]:
+    """Return the bounds that an element of a value is still at, one step later."""
+    if _applied(source, value)[0] in _REDUCTIONS:
+        return set()
+    if isinstance(source.parents.get(value), ast.BinOp):  # a product, which keeps only a zero
+        return bounds & {0}
+    return bounds
+
+
 def _passed_on(source: Source, value: ast.AST) -> list[ast.AST]:
-    """Return the expressions that hold a value one step later, still at its boundary."""
+    """Return the expressions that hold a value one step later."""
     parent = source.parents.get(value)
     name, call = _applied(source, value)
     if call and _PASS_ON.fullmatch(name):

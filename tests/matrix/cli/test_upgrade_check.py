@@ -51,6 +51,21 @@ def test_a_lost_api_comes_first_and_then_the_risky_line(check):
     assert sum("faster" in line for line in lines) <= 1
 
 
+def test_a_line_is_at_a_pole_only_if_its_bound_gets_there(check):
+    remarks = {
+        "(y * x.clamp(min=0)).view(-1).sqrt()": "a root, at its pole",
+        "torch.clip(x, -1, 1).acos()": "an inverse cosine or sine, at its pole",
+        "y / x.clamp_min_(0)": "a division, at its pole",
+        "y / x.clamp(min=0).sum(-1)": "a division",
+        "(0.99 * x.clamp(-1, 1)).acos()": "an inverse cosine or sine",
+        "F.normalize(x, dim=0).log()": "a log",
+    }
+    model = "\n".join(["import torch, torch.nn.functional as F", *remarks])
+    said = check("--each", model=model).stdout
+    for code, remark in remarks.items():
+        assert f"  {code}  (feeds {remark})\n" in said
+
+
 def test_places_that_are_left_out_stay_in_the_json_with_the_reason(check):
     images = "import numpy as np\ndef f(a):\n    return a.clip(0, 255)"
     rows = strict_json(check("--json", library=LIBRARY, images=images).stdout)
