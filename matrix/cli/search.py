@@ -52,9 +52,7 @@ def search(
         for note in notes:
             say(note)
     else:
-        print(
-            printable("\n\n".join(filter(None, [" ".join(notes), told.text(answers)]))), flush=True
-        )
+        print(printable("\n\n".join(filter(None, [" ".join(notes), told.text(answers)]))))
         if answers:
             left = len(hits.cases) - len(shown)
             more = f" A larger --limit lists {left:,} more." if left else ""

@@ -22,10 +22,10 @@ _STEEP = {
     ),
     "reciprocal": ("a division", {0}),
 }
-# A value is followed through these.
+# A value is followed through both of these, but only the first keep an element at its bound.
 _PASS_ON = re.compile(
-    r"sum|mean|view|reshape|flatten|squeeze|unsqueeze|expand(_as)?|permute|transpose|t|to|float"
-    r"|double|half|type_as|contiguous|clone|abs|amin|amax"
+    r"view|reshape|flatten|squeeze|unsqueeze|expand(_as)?|permute|transpose|t|to|float"
+    r"|double|half|type_as|contiguous|clone|abs"
 )
 _REDUCTIONS = ("sum", "mean", "amin", "amax")
 # The numbers that these operators are given become their results, unlike a `dim=0`.
@@ -171,7 +171,7 @@ def _passed_on(source: Source, value: ast.AST) -> list[ast.AST]:
     """Return the expressions that hold a value one step later."""
     parent = source.parents.get(value)
     name, call = _applied(source, value)
-    if call and _PASS_ON.fullmatch(name):
+    if call and (_PASS_ON.fullmatch(name) or name in _REDUCTIONS):
         return [call]
     is_product = isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult | ast.Div)
     if parent and (is_product or (isinstance(parent, ast.Subscript) and parent.value is value)):
