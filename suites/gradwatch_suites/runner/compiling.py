@@ -168,11 +168,17 @@ def _run_members(
 
 
 def _fresh_start() -> dict[str, Any]:
-    """Forget all graphs, and return the scope of a new module, which Dynamo can import."""
+    """Forget all graphs and names, and return the scope of a module that Dynamo can import.
+
+    It is always the same module, since Dynamo in 2.6 asserts that it is, even after a reset. The
+    names that start with two underscores are Dynamo's, and it removes those itself.
+    """
     _forget_all_graphs()
-    sys.modules[CASE_MODULE] = module = ModuleType(CASE_MODULE)
-    vars(module).update(new_scope())
-    return vars(module)
+    scope = vars(sys.modules.setdefault(CASE_MODULE, ModuleType(CASE_MODULE)))
+    for name in [name for name in scope if not name.startswith("__")]:
+        del scope[name]
+    scope.update(new_scope())
+    return scope
 
 
 def _forget_all_graphs() -> None:
