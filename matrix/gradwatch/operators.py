@@ -37,9 +37,12 @@ _MISSING_NAME = re.compile(
 )
 # The names in the table `training` are found in these namespaces, and in the modules inside them.
 _TRAINING_NAMESPACES = re.compile(
-    r"|Tensor|(optim|nn\.init|nn\.utils|utils\.data|(cuda\.|cpu\.)?amp)(\..*)?"
+    r"|Tensor|func|(optim|nn\.init|nn\.utils|utils\.data|(cuda\.|cpu\.)?amp)(\..*)?"
+    r"|(autograd|utils\.checkpoint)(\..*)?"
 )
-_TRAINING_METHODS = ("zero_grad", "bernoulli", "multinomial")
+_TRAINING_METHODS = re.compile(
+    r"\w+_|zero_grad|bernoulli|multinomial|backward|retain_grad|register_\w+"
+)
 _SETTINGS = ("set_", "get_", "is_", "_")
 
 
@@ -158,6 +161,7 @@ def _spellings(name: str) -> frozenset[str]:
 @functools.cache
 def _table() -> dict[str, Any]:
     listed = tomllib.loads(Path(__file__).with_name("operators.toml").read_text(encoding="utf-8"))
+    listed["training"] += listed["engine"]
     return listed | {
         key: set(listed[key].split())
         for key in ("methods", "views", "functions", "training", "not_operators")
@@ -188,7 +192,7 @@ def operators_of(name: str) -> list[str]:
 
 def of_method(name: str) -> list[str]:
     """Return the operators behind a method's name, if it has a gradient or is one of training's."""
-    if name in _table()["training"] and (name.endswith("_") or name in _TRAINING_METHODS):
+    if name in _table()["training"] and _TRAINING_METHODS.fullmatch(name):
         return operators_of(name)
     return operators_of(name) if name.removesuffix("_") in _table()["methods"] else []
 
@@ -206,6 +210,9 @@ def of_path(path: str, is_called: bool) -> list[str]:
     namespace, _, name = inside.rpartition(".")
     if name in _table()["training"] and _TRAINING_NAMESPACES.fullmatch(namespace):
         return operators_of(name)
+    alias = inside.removeprefix("utils.checkpoint.")
+    if namespace in ("autograd", "func", "utils.checkpoint") and alias in _table()["same_as"]:
+        return operators_of(alias)
     if name.endswith("detect_anomaly") or (
         namespace == "nn.utils" and name.startswith("clip_grad")
     ):

@@ -29,7 +29,7 @@ from gradwatch_app import charts, markup, source, tables
 from gradwatch_app.choice import choose
 from gradwatch_app.markup import Html, tag
 from gradwatch_app.views.speed import absolute_times
-from gradwatch_suites.core.case import COMPILED, EAGER, Case
+from gradwatch_suites.core.case import COMPILED, EAGER, LARGE, Case
 from gradwatch_suites.generators.curves import curve
 from gradwatch_suites.runner.program import may_give_several, reproducer
 
@@ -101,6 +101,7 @@ def _show_revision(history: History, case_id: int) -> None:
                 (tag("code", each) for each in (case.expr, wording.inputs(case)) if each), " at "
             ),
         ),
+        markup.remark(wording.method(case) * (case.description.topic == LARGE)),
         markup.notice(tag("b", f"In eager mode: {blame}" if len(disagreements) else blame)),
         _disagreements(compiled, case_id),
         _right_answer(main),

@@ -182,6 +182,8 @@ def _grid(timelines: Sequence[Timeline]) -> Html:
 def _name(tracked: TrackedCase) -> Html:
     """Return a link to a case. A probed case's name says little, so its call is added."""
     link = tables.link_to(tracked, tracked.case.name)
+    if tracked.case.description.topic:
+        return tag("div", link, tag("div", markup.faint(tracked.case.description.where)))
     if tracked.case.probed:
         return tag("div", link, tag("div", markup.faint(tracked.case.expr)))
     return link

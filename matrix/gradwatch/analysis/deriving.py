@@ -26,12 +26,12 @@ from gradwatch.store.rows import OUTCOME, case_from, outcomes_in, with_current_s
 from gradwatch.store.store import Store, newest
 from gradwatch_suites.benchmarks.workloads import workloads
 from gradwatch_suites.core.benchmark import is_benchmark
-from gradwatch_suites.core.case import Case
+from gradwatch_suites.core.case import LARGE, Case
 from gradwatch_suites.core.expectation import Expectation
 from gradwatch_suites.core.judge import elements, values_differ
 from gradwatch_suites.core.outcome import Outcome
 from gradwatch_suites.core.revision import revision_without_dtype
-from gradwatch_suites.core.support import FROM_THE_HARNESS
+from gradwatch_suites.core.support import FROM_THE_HARNESS, NO_TANGENT, WITHOUT_TANGENTS
 from gradwatch_suites.generators.classify import classified
 from gradwatch_suites.oracle.allowances import when_compiled
 from gradwatch_suites.oracle.docs_by_version import earlier_docs, for_version
@@ -42,7 +42,7 @@ _BUILD_KEY = [*TARGET, *BUILD, "published"]
 # The columns of a record's tables, with their types.
 _CASES = {
     **dict.fromkeys(("revision", "name", "op", "dtype", "expr", "title", "rule"), "str"),
-    **dict.fromkeys(("impact", "way", "layout", "mode"), "str"),
+    **dict.fromkeys(("impact", "way", "layout", "mode", "topic"), "str"),
     **dict.fromkeys(("founding", "own", "observed", "superseded"), "bool"),
     "form": "str",  # what a user's case has in common with its other dtypes
     "docs_since": "str",  # the version from which today's docs hold for it
@@ -140,7 +140,11 @@ class Extension:
             self.record = self.record.with_twins_set_aside()
 
     def _add(self, batch: Any, published: bool) -> None:
-        is_ours = pc.match_substring(batch["error"], FROM_THE_HARNESS).fill_null(False)
+        lacks_a_tangent = pc.and_not(
+            pc.equal(batch["error"], NO_TANGENT), pc.starts_with(batch["version"], WITHOUT_TANGENTS)
+        )
+        is_ours = pc.match_substring(batch["error"], FROM_THE_HARNESS)
+        is_ours = pc.or_(is_ours, lacks_a_tangent).fill_null(False)
         batch = batch.filter(pc.invert(is_ours)) if is_ours.true_count else batch
         positions = pc.index_in(batch["revision"], self._revisions)
         if positions.null_count:
@@ -251,6 +255,8 @@ def _with_new_cases(
     today = {case.revision: case for case in built_in_cases(ops)} if ops else {}
     today |= {case.revision: case for case in (*workloads(), *benchmarks())}
     today = {case.revision: case for case in cases if is_benchmark(case)} | today
+    # A large case's inputs don't show its values, so it keeps the impact that it was stored with.
+    today = {case.revision: case for case in cases if case.description.topic == LARGE} | today
     cases = [
         today.get(case.revision) or classified(replace(case, impact="", condition=""))
         for case in cases

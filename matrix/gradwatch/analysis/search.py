@@ -35,7 +35,18 @@ from gradwatch.analysis.record import Mask, Record
 from gradwatch.analysis.symptoms import Symptom, Symptoms, latest_results
 from gradwatch.errors import BadInput
 from gradwatch.model import MeasuredBuild, Status, Verdict
-from gradwatch_suites.core.case import AUTOCAST, COMPILED, EAGER, EXTREME, NO_DERIVATIVE, PLAIN_WAYS
+from gradwatch_suites.core.case import (
+    AUTOCAST,
+    CHAIN,
+    COMPILED,
+    COMPOSITION,
+    EAGER,
+    EXTREME,
+    NO_DERIVATIVE,
+    PLAIN_WAYS,
+    TRANSFORMS,
+    WAYS,
+)
 from gradwatch_suites.core.conditions import Fact, parse
 from gradwatch_suites.core.expectation import DIFFERENCES
 
@@ -56,18 +67,19 @@ _TROUBLE = Symptom.NAN | Symptom.INF | Symptom.HUGE | Symptom.WRONG | Symptom.CR
 _CONSTANTS = r"\b(None|True|False)\b"  # which say nothing of what a case is about
 # By the stem of a query's word, the ways of differentiating that it asks about.
 _WAYS = {
-    "twic": ["reverse-over-reverse", "reverse-over-forward"],
-    "forward-mod": ["forward"],
+    "twic": [way for (_, order), way in WAYS.items() if order == 2],
+    "forward-mod": ["forward", "forward-over-forward"],
+    "func": list(TRANSFORMS),
     "vmap": ["vmap-of-grad"],
-    "checkpoint": ["checkpoint"],
+    "checkpoint": ["checkpoint", NO_DERIVATIVE],
 }
 _LAYOUTS = ("channels-last", "transpos", "expand", "slic", "strid")
 # For the stem of a query's word, the pattern that stands for the word in the names of cases.
 _IN_NAMES = {
-    "twic": "second|reverse-over-|hessian",
+    "twic": "second|-over-|hessian",
     "forward-mod": "forward",
     "zero": "zero|at-0(?:$|-)",
-    "singl": "single|one-element|one-sample",
+    "singl": "single|one-element|one-sample|-1-for-",
 }
 
 
@@ -167,6 +179,7 @@ class Searcher:
         self._is_composed = self._mask_of(
             [at for each in self._case_topics if each.is_composed for at in each.ids]
         )
+        self._is_composed |= self._cases["topic"].isin([CHAIN, COMPOSITION]).to_numpy()
         self._is_a_value_case = (self._cases["way"] == NO_DERIVATIVE).to_numpy()
         self._is_a_cause, self._prior = self._priors(self._mask_of(changed))
 

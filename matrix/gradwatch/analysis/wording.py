@@ -15,6 +15,7 @@ from gradwatch_suites.core.case import (
     BUFFERS,
     DRAWS,
     GRADIENTS,
+    LARGE,
     OUTPUT,
     PARAMETERS,
     RATES,
@@ -38,6 +39,9 @@ _WAYS = {
     "reverse-over-reverse": "reverse over reverse",
     "reverse-over-forward": "reverse over forward",
     "vmap-of-grad": "under vmap of grad",
+    "func-grad": "through torch.func.grad",
+    "func-hessian": "through torch.func.hessian",
+    "forward-over-forward": "forward over forward",
     "checkpoint": "under checkpointing",
     AUTOCAST: "under autocast",
 }
@@ -94,9 +98,9 @@ def slope_name(case: Case) -> str:
     """Name what a case is about: its derivative, or what a value case's output holds."""
     if case.is_a_value_case:
         return _VALUES[case.mode]
-    if case.order == 2:
-        return "second derivative"
-    return "forward-mode slope" if case.mode == "forward" else "gradient"
+    name = "forward-mode slope" if case.mode == "forward" else "gradient"
+    name = "second derivative" if case.order == 2 else name
+    return f"projected {name}" if case.description.topic == LARGE else name
 
 
 def summary(outcome: Outcome) -> str:
@@ -200,7 +204,19 @@ def exact_output(case: Case, outcome: Outcome) -> str:
 
 
 def inputs(case: Case) -> str:
+    if case.description.topic == LARGE:
+        return "generated tensors"
     return ", ".join(f"{t.name} = {literal(t, case.type_of(t))[:500]}" for t in case.inputs)
+
+
+def method(case: Case) -> str:
+    """Explain the numbers of a large case, and show the code of a case that is a short program."""
+    if case.description.topic == LARGE:
+        return (
+            "The tensors are too large to store. The output is kept as a weighted sum and a norm, "
+            "and each gradient as its projections on three fixed directions."
+        )
+    return case.setup if case.description.topic else ""
 
 
 def with_way(case: Case, words: str) -> str:

@@ -343,7 +343,10 @@ def _with_runner(folder: Path, interpreter: Interpreter) -> dict[str, str]:
     """Return the build's variables, with copies of our runner and of asv-runner on its path."""
     copies = folder / "lent"
     lend_runners(copies, interpreter)
-    return {**build_variables(interpreter, copies), plan.VARIABLE: str(folder)}
+    # A large case takes two threads. While other shards fill the cores, one that spun as it waited
+    # would make the case ten times slower.
+    waiting = {"OMP_WAIT_POLICY": "PASSIVE"}
+    return {**build_variables(interpreter, copies), **waiting, plan.VARIABLE: str(folder)}
 
 
 def _merge_asv_results(source: Path, target: Path) -> None:

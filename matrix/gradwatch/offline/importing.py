@@ -46,6 +46,7 @@ _MAY_BE_EMPTY = {
     *("began", "devices", "partial"),  # before 8
     *("cpu_model", "fallback", "stopped"),  # before 9
     *("output_type", "signatures"),  # before 10
+    "topic",  # before 11
     *("upstream", "stated", "stage", "error", "shape", "output", "grad", "cudnn", "seconds"),
     "probe_direction",
     *("previous", "base_previous", "gpu", "driver", "cudnn_version", "newest"),

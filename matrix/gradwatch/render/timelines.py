@@ -155,8 +155,7 @@ def case_text(
     tracked = timelines[0].tracked
     case, expected = tracked.case, timelines[0].expected
     lines = [heading(tracked), " at ".join(filter(None, [case.expr, wording.inputs(case)]))]
-    if right := wording.right_answer(case, expected):
-        lines.append(right)
+    lines += filter(None, [wording.method(case), wording.right_answer(case, expected)])
     if expected:
         lines.append(expected.reason)
     for timeline in timelines:

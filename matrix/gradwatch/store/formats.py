@@ -133,6 +133,8 @@ _FORMAT_10 = _FORMAT_9 | {
     "names": _FORMAT_9["names"] | {"signatures": _NAMES},
 }
 
+_FORMAT_11 = _FORMAT_10 | {"cases": _FORMAT_10["cases"] | {"topic": _TEXT}}
+
 # By version and table, the schema of a file.
 FORMATS = {
     version: {
@@ -151,6 +153,7 @@ FORMATS = {
             _FORMAT_8,
             _FORMAT_9,
             _FORMAT_10,
+            _FORMAT_11,
         ],
         1,
     )

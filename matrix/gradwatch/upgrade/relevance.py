@@ -28,6 +28,9 @@ _WAYS = {
     "reverse-over-forward": _FORWARD,
     "reverse-over-reverse": _SECOND,
     "vmap-of-grad": ("vmap", "vmap|jacrev|jacfwd|hessian|vectorize"),
+    "func-grad": ("torch.func", r"^torch\.func$|functorch"),
+    "func-hessian": ("a Hessian through torch.func", "hessian|jacfwd|jvp"),
+    "forward-over-forward": _FORWARD,
     AUTOCAST: ("autocast", r"(?i)autocast|(^|_)amp(_|$)|precision|^(fp|bf)16"),
     "checkpoint": (
         "checkpointing",

@@ -7,7 +7,7 @@ import ast
 import re
 
 from gradwatch.upgrade.uses import Usage, Use
-from gradwatch_suites.core.case import DRAWS, Case
+from gradwatch_suites.core.case import DRAWS, ENGINE, Case
 
 _MAKES_A_MODULE = re.compile(r"torch\.nn\.[A-Z]")
 # On CUDA foreach is the default, so code can meet its changes without spelling it.
@@ -19,13 +19,21 @@ _FEATURES = {
     "to_sparse(": ("[Ss]parse", "sparse gradients"),
     ").next()": (r"\.next\b", "the method next"),
     "prefetch_factor=": ("prefetch_factor", "prefetch_factor"),
+    "sparse=True": ("[Ss]parse", "sparse gradients"),
+    "sparse_grad=True": ("[Ss]parse", "sparse gradients"),
+    "backward(inputs=": (r"\binputs\s*=", "the argument inputs"),
+    "create_graph=True": ("create_graph|hessian|hvp|vhp", "second derivatives"),
+    "threading.Thread": ("[Tt]hread|DataParallel", "threads"),
+    "setup_context(": ("setup_context", "setup_context"),
+    "mark_dirty(": ("mark_dirty", "mark_dirty"),
     "counted_by_hand(": (r"""["']step["']|\bstep=""", "a count of steps of its own"),
 }
 _RECURRENT = ("rnn_tanh", "gru", "lstm")
 
 
 def is_a_scenario(case: Case) -> bool:
-    return case.is_a_value_case or _MAKES_A_MODULE.search(case.expr) is not None
+    is_a_program = case.is_a_value_case or case.description.topic == ENGINE
+    return is_a_program or _MAKES_A_MODULE.search(case.expr) is not None
 
 
 class ScenarioRules:

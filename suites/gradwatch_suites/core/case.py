@@ -26,14 +26,27 @@ WAYS = {
     ("forward", 2): "reverse-over-forward",
     ("vmap", 1): "vmap-of-grad",
     ("checkpoint", 1): "checkpoint",
+    ("func", 1): "func-grad",
+    ("func", 2): "func-hessian",
+    ("jacfwd", 2): "forward-over-forward",
     (AUTOCAST, 1): AUTOCAST,
     **{(mode, 1): NO_DERIVATIVE for mode in VALUE_MODES},
 }
+FUNC_WAYS = ("func-grad", "func-hessian", "forward-over-forward")
+TRANSFORMS = ("vmap-of-grad", *FUNC_WAYS)  # the ways that go through torch.func
 PLAIN_WAYS = ("reverse", NO_DERIVATIVE)  # which any training meets
 LAYOUTS = ("transposed", "channels-last", "expanded", "sliced")
 UPSTREAM = "upstream-"  # before a layout, this gives it to the output's gradient
 # How likely training is to meet a case, the likeliest first. docs/verdicts.md defines them.
 IMPACTS = ORDINARY, BOUNDARY, EXTREME = ("ordinary", "boundary", "extreme")
+# What a case is about, where that lies around one small call of its operator.
+TOPICS = ENGINE, CHAIN, COMPOSITION, LARGE, UNIT = (
+    "engine",  # hooks, custom Functions, checkpoints and other parts of autograd's machinery
+    "chain",  # a few steps of indexing, viewing and writing in place
+    "composition",  # a few operators that a compiler would fuse
+    "large",  # tensors that are generated, and judged along a few directions
+    "unit",  # a dimension of size 1
+)
 # How a case's expression is executed. Each of the compiled ones is named for its backend.
 EXECUTIONS = EAGER, AOT_EAGER, INDUCTOR = ("eager", "aot_eager", "inductor")
 COMPILED = (AOT_EAGER, INDUCTOR)
@@ -105,7 +118,7 @@ class Computation:
     @property
     def can_be_compiled(self) -> bool:
         """Say whether the case is a first derivative in reverse mode, as torch.compile needs."""
-        return self.way == "reverse"
+        return self.way in ("reverse", AUTOCAST)
 
     def type_of(self, tensor: Input) -> str:
         """Return the dtype of one of the inputs."""
@@ -120,6 +133,7 @@ class Description(NamedTuple):
     title: str = ""
     advice: str = ""
     safe_form: str = ""  # the name of the case that shows how to write this safely
+    topic: str = ""  # one of TOPICS, or empty
 
 
 class Scheduling(NamedTuple):

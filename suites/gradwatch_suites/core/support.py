@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from .case import NO_DERIVATIVE, Case
+from .case import ENGINE, NO_DERIVATIVE, TRANSFORMS, Case
 
 # What a build says on a GPU that is newer than itself.
 NO_KERNEL = "no kernel image is available|invalid device function|ARCH_MISMATCH"
@@ -44,17 +44,24 @@ _LACKING_IN_BUILT_IN_CASE = re.compile(
 )
 
 # By the way of differentiating, how a build says that it can't take an operator that way.
+_LACKING_IN_TRANSFORM = re.compile(
+    r"vmap: |vmap over |[Bb]atching rule|functorch transforms|got a batched tensor"
+    r"|doesn't have storage"
+)
 _LACKING_IN_WAY = {
-    "vmap-of-grad": re.compile(
-        r"vmap: |vmap over |[Bb]atching rule|functorch transforms|got a batched tensor"
-        r"|doesn't have storage"
-    ),
+    **dict.fromkeys(TRANSFORMS, _LACKING_IN_TRANSFORM),
     "forward": re.compile("stack expects a non-empty TensorList"),  # there is no slope to take
     "checkpoint": re.compile("Unexpected keyword arguments: use_reentrant"),
     NO_DERIVATIVE: re.compile(
         "requires all the params to be|arguments: use_reentrant|assigned grad has data of a diff"
     ),
 }
+
+# Autograd reports a mistake, or a fault of its own, in the same words as a missing feature. So only
+# these errors show that a build lacks a part of its machinery.
+_LACKING_IN_ENGINE = re.compile(
+    r"has no attribute '(register_\w+|real)'|Unexpected keyword arguments: .*use_reentrant"
+)
 
 # Every argument form runs on the newest release. So if an older release's forward pass refuses a
 # form, that release lacks it, unless the error is about the values or is a bug inside torch.
@@ -71,6 +78,10 @@ _INTERNAL = re.compile(r"INTERNAL ASSERT FAILED|MKL FFT error")
 # An earlier runner made its direction with `new_tensor`, which refuses a lazily negated gradient.
 # A stored row with this error says nothing about its operator, and counts as not run.
 FROM_THE_HARNESS = "DispatchKey Negative doesn't correspond to a device"
+# A missing tangent gives zeros, as it does in jvp. Only in the one release whose forward mode was
+# an empty frame is it this error. An earlier runner gave the error on every release, and those
+# rows count as not run too.
+NO_TANGENT, WITHOUT_TANGENTS = "NotImplementedError: forward mode gave no tangent", "1.8."
 
 
 def status_of_error(case: Case, stage: str, error: str, runs_in_float64: bool = True) -> str:
@@ -84,6 +95,8 @@ def status_of_error(case: Case, stage: str, error: str, runs_in_float64: bool = 
         return "unsupported"
     if case.own:
         return "raised"
+    if case.is_a_value_case and case.description.topic == ENGINE:
+        return "unsupported" if _LACKING_IN_ENGINE.search(error) else "raised"
     if case.is_a_value_case and _is_a_slip_in_python(case, error):
         return "raised"
     lacking_in_way = _LACKING_IN_WAY.get(case.way)

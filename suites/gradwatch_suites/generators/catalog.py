@@ -50,7 +50,8 @@ def declaration_of(revision: str) -> Declaration | None:
 def _load_declarations(with_forms: bool) -> dict[str, tuple[Declaration, str]]:
     """Import the files in cases/, and return each declaration and its module, by revision.
 
-    If two cases have one revision, a case with a title wins, and then a case with a reference.
+    If two cases have one revision, a case with a title wins, then one with a reference, and then
+    one without a topic.
     """
     from gradwatch_suites.generators.declare import DECLARED
 
@@ -58,7 +59,10 @@ def _load_declarations(with_forms: bool) -> dict[str, tuple[Declaration, str]]:
         if with_forms or not module.name.endswith(_FORMS_SUFFIX):
             importlib.import_module(module.name)
     by_revision: dict[str, tuple[Declaration, str]] = {}
-    in_order = sorted(DECLARED, key=lambda each: (not each[0].description.title, each[0].probed))
-    for case, answer, family in in_order:
+    for case, answer, family in sorted(DECLARED, key=lambda each: _precedence(each[0])):
         by_revision.setdefault(case.revision, (Declaration(case, answer), family))
     return by_revision
+
+
+def _precedence(case: Case) -> tuple[bool, bool, bool]:
+    return not case.description.title, case.probed, bool(case.description.topic)

@@ -48,7 +48,8 @@ def classified(case: Case, is_elementwise: bool = False) -> Case:
     plain = tuple(PlainTensor(each.shape, each.values, each.dtype) for each in call.operands)
     boundary = _boundary_clauses(PlainCall(plain, call.arguments), is_elementwise)
     impact = case.impact or _impact(case, {fact[0] for fact in boundary})
-    if case.mode == AUTOCAST:  # a live call doesn't show whether autocast is on
+    # A live call doesn't show whether autocast is on, and no clause describes a topic.
+    if case.mode == AUTOCAST or case.description.topic:
         return replace(case, impact=impact)
     if case.condition:
         boundary = parse(case.condition)

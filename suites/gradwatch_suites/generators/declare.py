@@ -121,6 +121,7 @@ def scenario(
     inputs: Mapping[str, Any] | None = None,
     dtypes: Sequence[str] = ("float32",),
     impact: str = ORDINARY,
+    wrt: Sequence[str] | None = None,
     **fields: Any,
 ) -> None:
     """Declare a case that is more than one call, in each of `dtypes`. `words` make up its name.
@@ -137,7 +138,7 @@ def scenario(
             dtype=dtype,
             expr=expr,
             inputs=tensors,
-            wrt=() if mode in VALUE_MODES else tuple(tensor.name for tensor in tensors),
+            wrt=() if mode in VALUE_MODES else tuple(wrt or inputs or ()),
             probed=isinstance(answer, FiniteDifferences),
             impact=impact,
             **fields,
@@ -201,6 +202,8 @@ def _family() -> str:
 def _gets_a_twin(declared: Case) -> bool:
     """Say whether a case also runs without cuDNN. An argument form does if it reaches cuDNN."""
     if declared.op not in _USE_CUDNN or declared.setup or declared.mode != "backward":
+        return False
+    if declared.description.topic:
         return False
     if not declared.probed:
         return True

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from gradwatch_suites.core.case import Case
+from gradwatch_suites.core.case import COMPOSITION, ENGINE, Case
 from gradwatch_suites.runner.program import graph_key
 
 _SHARE_OF_FORMS = 1 / 3
@@ -42,7 +42,9 @@ def compiled_subset(cases: Iterable[Case]) -> list[Case]:
     for case in cases:
         is_empty = not all(tensor.size for tensor in case.inputs)
         is_one_call = bool(case.condition)  # a module's case makes the module, which no graph can
-        if case.can_be_compiled and is_one_call and not (case.scheduling.cuda_only or is_empty):
+        if case.description.topic in (COMPOSITION, ENGINE) and case.can_be_compiled:
+            chosen.append(case)
+        elif case.can_be_compiled and is_one_call and not (case.scheduling.cuda_only or is_empty):
             by_op.setdefault(case.op, {}).setdefault(graph_key(case), []).append(case)
     for graphs in by_op.values():
         chosen += [case for graph in _of_one_operator(list(graphs.values())) for case in graph]

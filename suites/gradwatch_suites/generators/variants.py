@@ -1,21 +1,24 @@
 """Make the cases of one form of a call: its points, layouts and ways of differentiating.
 
 The full cross product would be millions of cases. So the points run in reverse mode, and each other
-layout and way runs once for each form, and at zeros once for each operator.
+layout and way runs once for each form, and at zeros once for each operator. The ways of torch.func
+and the dimensions of size 1 are for each operator's first form alone.
 """
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gradwatch_suites.core.case import (
     AUTOCAST,
     BOUNDARY,
     EXTREME,
+    FUNC_WAYS,
     LAYOUTS,
     ORDINARY,
     PLAIN_WAYS,
+    UNIT,
     UPSTREAM,
     WAYS,
     Case,
@@ -68,6 +71,22 @@ class _Point:
     impact: str = BOUNDARY
 
 
+_AUTOGRAD_WAYS = [way for way in WAYS.values() if way not in (*PLAIN_WAYS, *FUNC_WAYS, AUTOCAST)]
+# An operator, and a size in its first form that the other arguments or the operator itself ask for.
+_SIZES_THAT_MUST_STAY = """
+affine_grid:2 affine_grid:3 as_strided:2 as_strided:3 as_strided_scatter:2 as_strided_scatter:3
+avg_pool1d:5 avg_pool2d:3 avg_pool2d:4 avg_pool3d:2 avg_pool3d:3 batch_norm:2 channel_shuffle:6
+conv1d:5 conv2d:3 conv3d:3 cross:3 diagonal_scatter:2 diagonal_scatter:3 dsplit:3 fold:4 glu:4
+gradient:3 grid_sample:2 group_norm:2 gru:3 gru_cell:2 gru_cell:6 hfft:3 hfft2:3 hfftn:3
+householder_product:3 hsplit:3 im2col:3 instance_norm:2 irfft:3 irfft2:3 irfftn:3 istft:3
+layer_norm:3 lp_pool1d:5 lp_pool2d:3 lp_pool2d:4 lp_pool3d:2 lp_pool3d:3 lstm:4 lstm_cell:2
+lstm_cell:8 max_pool1d:5 max_pool2d:3 max_pool2d:4 max_pool3d:2 max_pool3d:3 multi_head_attention:2
+multi_head_attention:6 narrow:3 narrow_copy:3 ormqr:3 pack_padded_sequence:2 pack_padded_sequence:3
+pixel_shuffle:4 pixel_unshuffle:2 pixel_unshuffle:4 reshape:2 reshape:3 reshape_as:2 reshape_as:3
+rms_norm:3 select:3 select_scatter:3 slice_scatter:2 slice_scatter:3 split_with_sizes:3 stft:6
+sum_to_size:2 tensorinv:4 tensorsolve:2 tensorsolve:4 topk:3 unflatten:3 unfold:5
+unsafe_split_with_sizes:3 vander:3 view:2 view:3 view_as:2 view_as:3 view_as_complex:2 vsplit:2
+"""
 _operators_with_a_form: set[str] = set()
 
 
@@ -80,7 +99,7 @@ def declare(form: Form, treatment: Treatment) -> None:
     for dtype in ("float32", "float64", *(("float16", "bfloat16") if treatment.halves else ())):
         plain.add(dtype=dtype)
     plain.add_layouts()
-    plain.add_ways()
+    plain.add_ways([*_AUTOGRAD_WAYS, *FUNC_WAYS] if is_first else _AUTOGRAD_WAYS)
     if is_first or treatment.halves:
         plain.add_autocast(in_full=is_first)
     if len(form.wrt) > 1:
@@ -94,9 +113,34 @@ def declare(form: Form, treatment: Treatment) -> None:
         if is_first and point is zeros:
             cases.add_layouts()
         if is_first and point.word in ("zeros", "far"):
-            cases.add_ways()
+            cases.add_ways(_AUTOGRAD_WAYS)
+        if is_first:
+            cases.add_ways(FUNC_WAYS if point.word in ("zeros", "ties", "far") else ["func-grad"])
     if is_first and (empty := _emptied(ordinary, form)):
         _Cases(form, treatment, empty).add()
+    if is_first:
+        _declare_with_unit_dimensions(form, treatment)
+
+
+def _declare_with_unit_dimensions(form: Form, treatment: Treatment) -> None:
+    """Declare a form with each of its sizes in turn shrunk to 1, wherever an operand has it.
+
+    An index or a mask may not fit the smaller shape, so a form with given values is left out.
+    """
+    operands = form.operands
+    if any(each.given is not None for each in operands.values()):
+        return
+    for size in sorted({size for each in operands.values() for size in each.shape if size > 1}):
+        if f"{form.op}:{size}" in _SIZES_THAT_MUST_STAY.split():
+            continue
+        shrunk = {
+            name: replace(each, shape=tuple(1 if n == size else n for n in each.shape))
+            for name, each in operands.items()
+        }
+        smaller = replace(form, operands=shrunk)
+        inputs = next(_points(smaller, treatment)).inputs
+        point = _Point(f"1-for-{size}", "with a dimension of size 1", inputs)
+        _Cases(smaller, treatment, point).add(topic=UNIT)
 
 
 def _points(form: Form, treatment: Treatment) -> Iterator[_Point]:
@@ -198,10 +242,10 @@ class _Cases:
                 words = f"with a {layout} upstream gradient"
                 self.add(UPSTREAM + layout, words, layout=UPSTREAM + layout)
 
-    def add_ways(self) -> None:
-        """Declare the case in every way of differentiating but reverse mode."""
+    def add_ways(self, ways: Sequence[str]) -> None:
+        """Declare the case in some other ways of differentiating than reverse mode."""
         for (mode, order), way in WAYS.items():
-            if way in (*PLAIN_WAYS, AUTOCAST):
+            if way not in ways:
                 continue
             words, expr = "", self.form.expr
             if order == 2 and self.point.word == "control":

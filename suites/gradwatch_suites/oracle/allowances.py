@@ -10,6 +10,15 @@ _SHORTCUT = (
     "This scale keeps or doubles a size. Eager mode then goes by the sizes and the compiled "
     "graph by the scale, and the docs don't rule that out."
 )
+_SAME_AS_FORWARD = (
+    "By its docs, torch.compile assumes that the backward pass runs under the same autocast as the "
+    "compiled function was called under."
+)
+AUTOCAST_IN_BACKWARD = (
+    "A function that is compiled and called under autocast has its backward pass traced under "
+    "autocast too, even where it turns that off. Enter autocast inside the compiled function, or "
+    "set torch._functorch.config.backward_pass_autocast to 'off' where the build has it."
+)
 
 
 def when_compiled(case: Case, expected: Expectation | None) -> Expectation | None:
@@ -19,6 +28,8 @@ def when_compiled(case: Case, expected: Expectation | None) -> Expectation | Non
     # The gradient is a difference of terms near 1 / scale, and fusing them rounds it anew.
     if "rsample" in case.expr and case.name.endswith("-at-tiny-scale"):
         return expected._replace(excuse=INACCURATE)
+    if case.description.advice == AUTOCAST_IN_BACKWARD:
+        return expected._replace(excuse=_SAME_AS_FORWARD)
     if case.op == "interpolate" and _takes_a_shortcut(case):
         return expected._replace(excuse=_SHORTCUT)
     return expected

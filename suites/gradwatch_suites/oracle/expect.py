@@ -75,7 +75,7 @@ def _differenced(case: Case, answer: FiniteDifferences) -> Expectation:
         order=case.order,
         is_moderate=True,
         no_graph=_NO_GRAPH
-        if case.mode == "vmap" or (case.order, case.impact) == (2, ORDINARY)
+        if case.mode == "vmap" or (case.way, case.impact) == ("reverse-over-reverse", ORDINARY)
         else "",
         rows=rows if case.layout == "expanded" else (),
     )

@@ -14,12 +14,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gradwatch_suites.core.case import AUTOCAST, ORDINARY, Case, Description, Input, Scheduling
+from gradwatch_suites.core.case import (
+    AUTOCAST,
+    LARGE,
+    ORDINARY,
+    Case,
+    Description,
+    Input,
+    Scheduling,
+)
 from gradwatch_suites.core.dtypes import FORMATS
 from gradwatch_suites.core.expectation import DIFFERENCES
 from gradwatch_suites.core.revision import revised
 from gradwatch_suites.own_cases import sample_points
-from gradwatch_suites.runner.program import RESERVED
+from gradwatch_suites.runner import projection
+from gradwatch_suites.runner.program import JOINING, RESERVED, enclosed
 
 MAX_BYTES = 5_000_000
 MAX_CASES = 10_000
@@ -74,7 +83,8 @@ def read(path: Path, packages: str = "") -> list[Case]:
     chosen = 0
     for position, table in enumerate(tables, 1):
         try:
-            chosen += sum(each.size for each in _shaped_inputs(table).values())
+            if not _is_large(table):
+                chosen += sum(each.size for each in _shaped_inputs(table).values())
             if chosen > MAX_CHOSEN:
                 raise ValueError(f"the file's shapes are past the limit of {MAX_CHOSEN:,} elements")
             declared = cases_in(table, packages)
@@ -131,17 +141,74 @@ def cases_in(table: dict[str, Any], packages: str) -> list[Case]:
         raise ValueError(
             f'grad needs values for every input. With a shape, use judge = "{DIFFERENCES}"'
         )
+    if _is_large(table):
+        return _large_cases(table, shaped, packages)
     name, cases = _text(table, "name"), []
     for point in sample_points.points(shaped):
         filled = {key: Input(key, shaped[key].shape, tuple(point.values[key])) for key in shaped}
         named = {"name": name and f"{name}-{point.suffix}", "inputs": table["inputs"] | filled}
         for case in _cases_at_a_point(table | named, packages):
-            is_timed = case.scheduling.timed and point.impact == ORDINARY
+            impact = sample_points.impact_of(point)
+            is_timed = case.scheduling.timed and impact == ORDINARY
             description, scheduling = Description(where=point.where), Scheduling(timed=is_timed)
             cases.append(
-                replace(case, impact=point.impact, description=description, scheduling=scheduling)
+                replace(case, impact=impact, description=description, scheduling=scheduling)
             )
     return cases
+
+
+def _is_large(table: dict[str, Any]) -> bool:
+    """Say whether a case's shapes are too large to store, or to judge element by element."""
+    shaped = _shaped_inputs(table)
+    sizes = [each.size for each in shaped.values()]
+    if max(sizes, default=0) > MAX_ELEMENTS or sum(sizes) > MAX_CHOSEN:
+        return True
+    floating = [name for name, each in shaped.items() if not each.is_whole]
+    wrt = _choices(table, "wrt", list(table["inputs"]), "input") if shaped else ()
+    judged = sum(shaped[name].size for name in floating if name in wrt or not wrt)
+    return "judge" in table and judged > MAX_JUDGED
+
+
+def _large_cases(
+    table: dict[str, Any], shaped: dict[str, sample_points.ShapedInput], packages: str
+) -> list[Case]:
+    """Return the cases of a table whose shaped inputs are generated, as in runner/projection.py."""
+    elements = sum(each.size for each in shaped.values())
+    if elements > projection.MOST_ELEMENTS:
+        raise ValueError(f"its shapes are past the limit of {projection.MOST_ELEMENTS:,} elements")
+    if "upstream" in table or table.get("order", 1) != 1:
+        raise ValueError("a large case is kept as a summary, so it takes no upstream and no order")
+    for name, each in shaped.items():
+        if each.is_whole:
+            _types({**table, "types": {name: _type_given(table, name)}}, {name: _ends(name, each)})
+    coordinates = {name: projection.coordinates(name) for name in shaped}
+    cases = []
+    for plain in _cases_at_a_point(table | {"inputs": table["inputs"] | coordinates}, packages):
+        is_half = plain.dtype.endswith("float16")
+        levels = projection.COARSE if is_half else projection.DISTINCT
+        for point in sample_points.generated_points(shaped, levels):
+            # Scaling the summary up would take a gradient out of float16's range.
+            setup, expr = projection.projected(
+                f"_joined(({enclosed(plain.expr)}))",
+                point.tensors,
+                0 if plain.dtype == "float16" else elements,
+            )
+            large = replace(
+                plain,
+                name=f"{plain.name}-{point.suffix}",
+                expr=expr,
+                setup="\n\n".join([JOINING, setup, plain.setup]).strip(),
+                upstream=projection.UPSTREAM,
+                impact=sample_points.impact_of(point),
+                description=Description(where=point.where, topic=LARGE),
+                scheduling=Scheduling(),
+            )
+            cases.append(revised(large))
+    return cases
+
+
+def _ends(name: str, shaped: sample_points.ShapedInput) -> Input:
+    return Input(name, (2,), shaped.ends)
 
 
 def _shaped_inputs(table: dict[str, Any]) -> dict[str, sample_points.ShapedInput]:
@@ -161,7 +228,8 @@ def _shaped_input(
     shape = [given["shape"]] if type(given.get("shape")) is int else given.get("shape")
     if not isinstance(shape, list) or any(type(each) is not int or each < 0 for each in shape):
         raise ValueError(f"inputs.{name} needs a shape of whole numbers, such as shape = [2, 3]")
-    _check_size(f"inputs.{name}", len(shape), math.prod(shape[:MAX_DIMENSIONS]))
+    if len(shape) > MAX_DIMENSIONS:
+        raise ValueError(f"inputs.{name} is past the limit of {MAX_DIMENSIONS} dimensions")
     dtype = _type_given(table, name)
     ends = given.get("range", [0, 1] if dtype == "bool" else None)
     if ends is None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradwatch_suites.core.case import BOUNDARY, ORDINARY
+from gradwatch_suites.runner.projection import Generated
 
 _DEFAULT_RANGE = (-2.0, 2.0)
 
@@ -37,9 +38,17 @@ class Point(NamedTuple):
     where: str
     values: Values
 
-    @property
-    def impact(self) -> str:
-        return ORDINARY if self.suffix == "ordinary" else BOUNDARY
+
+class LargePoint(NamedTuple):
+    """One choice of generated tensors for all the shaped inputs of a large case."""
+
+    suffix: str
+    where: str
+    tensors: dict[str, Generated]
+
+
+def impact_of(point: Point | LargePoint) -> str:
+    return ORDINARY if point.suffix == "ordinary" else BOUNDARY
 
 
 def points(inputs: Mapping[str, ShapedInput]) -> list[Point]:
@@ -130,3 +139,52 @@ def _equal_inputs(inputs: Mapping[str, ShapedInput]) -> Values:
 def _slice_size(given: ShapedInput) -> int:
     """Count the elements under one index of the first dimension."""
     return min(given.size, math.prod(given.shape[1:]))
+
+
+def generated_points(inputs: Mapping[str, ShapedInput], levels: int) -> list[LargePoint]:
+    """Return the distinct points for inputs that are too large to store, the ordinary one first."""
+    ordinary = {
+        name: Generated.whole(each.shape, *each.ends)
+        if each.is_whole
+        else Generated(each.shape, *each.ends, levels)
+        for name, each in inputs.items()
+    }
+    floating = {name: ordinary[name] for name, each in inputs.items() if not each.is_whole}
+    with_zero = {name: each for name, each in floating.items() if each.low <= 0 <= each.high}
+
+    def filled(name: str, value: float) -> Generated:
+        return Generated(inputs[name].shape, value, value)
+
+    zeros = {name: filled(name, 0.0) for name in with_zero}
+    some = {
+        name: each._replace(zeros=_slice_size(inputs[name])) for name, each in with_zero.items()
+    }
+    tied = {name: each._replace(levels=4) for name, each in floating.items()}
+    ranges = {name: each.range for name, each in inputs.items() if each.range}
+    constants = {name: filled(name, (t.low + 3 * t.high) / 4) for name, t in floating.items()}
+    equal = {
+        name: each._replace(seed=1)
+        for name, each in floating.items()
+        if list(floating.values()).count(each) > 1
+    }
+    distinct: dict[str, LargePoint] = {}
+    for suffix, where, changed in [
+        ("ordinary", "at ordinary values", {}),
+        ("at-zeros", "at zeros", zeros),
+        *((f"at-zeros-in-{n}", f"where {n} is all zeros", {n: zeros[n]}) for n in zeros),
+        ("at-some-zeros", "where some elements are 0", some),
+        ("at-ties", "at ties", tied),
+        ("at-equal-inputs", "where inputs are equal", equal),
+        ("at-constants", "at constant inputs", constants),
+        *(
+            (
+                f"at-{word}-end",
+                f"at the {word} end of the range",
+                {name: filled(name, ends[side]) for name, ends in ranges.items()},
+            )
+            for side, word in enumerate(("low", "high"))
+        ),
+    ]:
+        tensors = ordinary | changed
+        distinct.setdefault(repr(tensors), LargePoint(suffix, where, tensors))
+    return list(distinct.values())

@@ -84,7 +84,8 @@ def run_batch(batch: Sequence[Task], plan: Plan) -> Iterator[list[tuple[Task, Ou
     """Run a batch, and yield its tasks with their outcomes in parts, as those become final."""
     ran = [task for task in batch if task.eager and task.eager.status == "ran"]
     # A setup may change the process, as a seed does, and a user's code may do anything.
-    sharing = _graphs([task for task in ran if not (task.case.setup or task.case.own)])
+    plain = [task for task in ran if task.case.way == "reverse"]
+    sharing = _graphs([task for task in plain if not (task.case.setup or task.case.own)])
     first: dict[str, Outcome] = {}
     if len(sharing) >= _FEWEST_TO_SHARE:
         first = _run_shared([[task.case for task in graph] for graph in sharing], plan)

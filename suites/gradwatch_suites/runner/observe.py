@@ -10,9 +10,9 @@ import traceback
 from typing import Any, Sequence
 from unittest import mock
 
-from gradwatch_suites.core.case import AUTOCAST, Case
+from gradwatch_suites.core.case import AUTOCAST, TRANSFORMS, Case
 from gradwatch_suites.core.outcome import FAULT, Outcome
-from gradwatch_suites.core.support import IMPORTING, status_of_error
+from gradwatch_suites.core.support import IMPORTING, NO_TANGENT, WITHOUT_TANGENTS, status_of_error
 from gradwatch_suites.runner import gpu
 from gradwatch_suites.runner.evaluator import CASE_MODULE, Evaluator, NotATensor
 from gradwatch_suites.runner.probing import probe
@@ -34,13 +34,23 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 def observe(case: Case, device: str, with_probe: bool = True) -> Outcome:
     """Run a case, and then find out what else is needed to judge and to explain its outcome."""
     outcome = _run(case, device)
-    if not all(map(math.isfinite, outcome.flat_grad)) and case.mode != "vmap":
+    if case.mode == "forward" and _lacks_forward_mode(outcome):
+        return outcome._replace(status="unsupported", stage="backward", error=NO_TANGENT, grad=None)
+    if not all(map(math.isfinite, outcome.flat_grad)) and case.way not in TRANSFORMS:
         outcome = _with_first_nan_and_inf(outcome, case, device)
     if with_probe and device == "cuda" and outcome.status == "ran":
         outcome = outcome._replace(kernel=gpu.kernel_of(case, lambda: _run(case, device)))
     if with_probe and case.probed and outcome.status in ("ran", "raised"):
         outcome = outcome._replace(probe=probe(case))
     return outcome
+
+
+def _lacks_forward_mode(outcome: Outcome) -> bool:
+    """Say whether zeros came from the release that has dual tensors, but hardly any formula."""
+    import torch
+
+    has_zeros = not all(map(any, (outcome.grad or {}).values()))
+    return has_zeros and torch.__version__.startswith(WITHOUT_TANGENTS)
 
 
 def _run(case: Case, device: str) -> Outcome:

@@ -12,6 +12,7 @@ from gradwatch_suites.core.case import (
     DRAWS,
     EAGER,
     ONES,
+    TRANSFORMS,
     UPSTREAM,
     Case,
     Computation,
@@ -42,8 +43,8 @@ def slopes(function, at):
         with forward_ad.dual_level():
             dual = forward_ad.make_dual(at.detach(), step.view_as(at).clone())
             tangent = forward_ad.unpack_dual(function(dual))[1]
-            if tangent is None:
-                raise NotImplementedError("forward mode gave no tangent")
+            if tangent is None:  # for which jvp gives zeros
+                tangent = torch.zeros_like(upstream)
             found.append((tangent * upstream).sum())
     return torch.stack(found)
 
@@ -57,11 +58,33 @@ def dual(at):
 
 with forward_ad.dual_level():
     tangent = forward_ad.unpack_dual((lambda {wrt}: {expr})({duals}))[1]
-if tangent is None:
-    raise NotImplementedError("forward mode gave no tangent")
 grads = [None] * {count}
-if tangent.requires_grad:
+if tangent is not None and tangent.requires_grad:
     grads = torch.autograd.grad(tangent, [{wrt}], upstream, allow_unused=True)"""
+
+_TOTAL = """\
+def total({wrt}):
+    return (({expr}) * upstream).sum()
+"""
+_RAMP = """\
+def ramp(t):
+    return torch.tensor(range(1, t.numel() + 1), dtype=t.dtype, device=t.device).view(t.shape)
+"""
+_THROUGH_TORCH_FUNC = {
+    "func-grad": _TOTAL + "grads = torch.func.grad(total, {positions})({wrt})",
+    "func-hessian": _TOTAL
+    + _RAMP
+    + """\
+hessian = torch.func.hessian(total, {positions})({wrt})
+grads = [sum(torch.tensordot(h, ramp(t), t.dim()) for h, t in zip(row, [{wrt}])) for row in hessian]
+""",
+    "forward-over-forward": _TOTAL
+    + _RAMP
+    + """\
+def along_the_ramp(*at):
+    return torch.func.jvp(total, at, tuple(map(ramp, at)))[1]
+grads = torch.func.jacfwd(along_the_ramp, {positions})({wrt})""",
+}
 
 # The point is the second of the batch, so that a gradient from the wrong member shows.
 _VMAP_OF_GRAD = """\
@@ -141,24 +164,27 @@ def program(case: Computation, device: str, several: bool = False) -> Program:
         return Program(setup, inputs="", forward=case.expr, upstream="", backward="")
     if case.is_a_value_case:
         return _value_program(case, device)
-    setup, expr = case.setup, _enclosed(case.expr)
+    setup, expr = case.setup, enclosed(case.expr)
     if several:
         setup, expr = f"{setup}\n{JOINING}", f"_joined(({expr}))"
     if case.layout and case.layout != f"{UPSTREAM}expanded":
         strided = _LAYOUTS[case.layout.replace(UPSTREAM, "")]
         setup = f"{setup}\ndef {_layout_function(case)}(t):\n    return {strided}"
-    forward = f"result = {expr}"
-    if case.mode == AUTOCAST:
-        forward = f'with torch.autocast("{device}", dtype=torch.{case.dtype}):\n    {forward}'
-        if case.dtype == "float16":
-            setup = f"{setup}\n{_WITH_AUTOCAST_OR_NOT_AT_ALL}"
+    if case.mode == AUTOCAST and case.dtype == "float16":
+        setup = f"{setup}\n{_WITH_AUTOCAST_OR_NOT_AT_ALL}"
     return Program(
         setup=setup,
         inputs="\n".join(_input(case, tensor, device) for tensor in case.inputs),
-        forward=forward,
+        forward=_forward(case, device, expr),
         upstream=f"upstream = {_upstream(case)}",
         backward=_backward(case),
     )
+
+
+def _forward(case: Computation, device: str, expr: str) -> str:
+    if case.mode == AUTOCAST:
+        return f'with torch.autocast("{device}", dtype=torch.{case.dtype}):\n    result = {expr}'
+    return f"result = {expr}"
 
 
 def _value_program(case: Computation, device: str) -> Program:
@@ -182,18 +208,18 @@ def compiled_program(
     """Return a case's stages with its expression compiled. Unless `is_whole`, graphs may break."""
     stages, names = program(case, device, several), ", ".join(each.name for each in case.inputs)
     compiling = _COMPILING.format(
-        names=names, expr=_enclosed(case.expr), backend=backend, is_whole=is_whole
+        names=names, expr=enclosed(case.expr), backend=backend, is_whole=is_whole
     )
     call = f"_compiled({names})"
     return stages._replace(
         setup=f"{stages.setup}\n{compiling}",
-        forward=f"result = _joined({call})" if several else f"result = {call}",
+        forward=_forward(case, device, f"_joined({call})" if several else call),
     )
 
 
 def function_source(case: Computation) -> str:
     """Return the expression as a lambda that takes all the inputs."""
-    return f"lambda {', '.join(each.name for each in case.inputs)}: ({_enclosed(case.expr)})"
+    return f"lambda {', '.join(each.name for each in case.inputs)}: ({enclosed(case.expr)})"
 
 
 def graph_key(case: Case) -> str:
@@ -201,7 +227,7 @@ def graph_key(case: Case) -> str:
     if case.own:
         return case.revision  # a user's code may do anything, so it shares nothing
     inputs = [(each.name, list(each.shape), case.type_of(each)) for each in case.inputs]
-    return repr((case.expr, case.setup, inputs, list(case.wrt), case.layout))
+    return repr((case.expr, case.setup, inputs, list(case.wrt), case.layout, case.mode))
 
 
 def may_give_several(case: Case, outcomes: Iterable[Outcome]) -> bool:
@@ -266,7 +292,7 @@ def _input(case: Computation, tensor: Input, device: str) -> str:
     # A constant keeps its values, which an expanded tensor couldn't hold.
     if case.layout in _LAYOUTS and (is_differentiated or case.layout != "expanded"):
         source = f"{_layout_function(case)}({source})"
-    if is_differentiated and case.way not in ("forward", "vmap-of-grad"):
+    if is_differentiated and case.way not in ("forward", *TRANSFORMS):
         source += ".requires_grad_()"
     return f"{tensor.name} = {source}"
 
@@ -292,12 +318,14 @@ def _upstream(case: Computation) -> str:
 
 def _backward(case: Computation) -> str:
     wrt = ", ".join(case.wrt)
-    parts = {"wrt": wrt, "expr": _enclosed(case.expr), "count": len(case.wrt)}
+    parts = {"wrt": wrt, "expr": enclosed(case.expr), "count": len(case.wrt)}
     if case.way == "reverse-over-forward":
         duals = ", ".join(f"dual({name})" for name in case.wrt)
         return _REVERSE_OVER_FORWARD.format(duals=duals, **parts)
     if case.way == "vmap-of-grad":
         return _VMAP_OF_GRAD.format(**parts)
+    if case.way in _THROUGH_TORCH_FUNC:
+        return _THROUGH_TORCH_FUNC[case.way].format(positions=tuple(range(len(case.wrt))), **parts)
     if case.way == "checkpoint":
         return _CHECKPOINT.format(**parts)
     if case.way == "forward":
@@ -309,7 +337,7 @@ def _backward(case: Computation) -> str:
     return f"grads = torch.autograd.grad(result, [{wrt}], upstream, allow_unused=True)"
 
 
-def _enclosed(expr: str) -> str:
+def enclosed(expr: str) -> str:
     """Put brackets around an expression that has several lines, or may end in a comment."""
     return f"(\n{expr}\n)" if "\n" in expr or "#" in expr else expr
 

@@ -12,6 +12,7 @@ import gc
 import multiprocessing
 import os
 import random
+import re
 import resource
 import signal
 import sys
@@ -21,7 +22,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence
 
-from gradwatch_suites.core.case import Case
+from gradwatch_suites.core.case import CHAIN, COMPOSITION, Case
 from gradwatch_suites.core.outcome import FAULT, Outcome, retry_timeout
 from gradwatch_suites.core.processes import kill_tree
 from gradwatch_suites.runner import gpu
@@ -37,6 +38,9 @@ _PERTURBATIONS = (0x01, 0xBF, 0xFF)
 ATTEMPTS = len(_PERTURBATIONS)
 # Whether a write out of bounds ends the process depends on what lies next to the tensor.
 ATTEMPTS_NEAR_A_CRASH = 24
+# These import torch._dynamo, which takes a second or two.
+_MODES_WITH_DYNAMO = ("vmap", "func", "jacfwd", "checkpoint")
+_NEEDS_DYNAMO = re.compile(r"torch\.(optim|func)|checkpoint")
 
 
 def import_torch(cases: Sequence[Case] = ()) -> None:
@@ -45,9 +49,8 @@ def import_torch(cases: Sequence[Case] = ()) -> None:
 
     torch.set_num_threads(1)
     wanted = ["torch.fx.experimental.symbolic_shapes", "torch._decomp.decompositions_for_jvp"]
-    # Making an optimizer imports torch._dynamo too.
     if any(
-        case.mode in ("vmap", "checkpoint") or "torch.optim" in case.setup + case.expr
+        case.mode in _MODES_WITH_DYNAMO or _NEEDS_DYNAMO.search(case.setup + case.expr)
         for case in cases
     ):
         wanted += ["torch._dynamo", "torch.utils.checkpoint"]
@@ -58,7 +61,10 @@ def import_torch(cases: Sequence[Case] = ()) -> None:
 
 def group_of(case: Case) -> str:
     """Return a key that is equal for cases that may share a process."""
-    return case.revision if case.own else case.setup
+    if case.own:
+        return case.revision
+    # The setup of a chain or a composition only defines a function.
+    return "" if case.description.topic in (CHAIN, COMPOSITION) else case.setup
 
 
 def observe_all(
