@@ -15,7 +15,7 @@ LAYERS = [
     [f"{SUITES}.core"],
     [f"{SUITES}.runner", f"{SUITES}.agent"],
     [f"{SUITES}.benchmarks", f"{SUITES}.training", f"{SUITES}.own_cases", f"{SUITES}.oracle"],
-    [f"{SUITES}.generators"],
+    [f"{SUITES}.generators", f"{SUITES}.accuracy"],
     [f"{SUITES}.cases"],
     [SUITES],
     ["gradwatch.errors", "gradwatch.model", "gradwatch.progress"],

@@ -9,6 +9,7 @@ from gradwatch.analysis.history import History
 from gradwatch.errors import BadInput
 from gradwatch_app import markup, source
 from gradwatch_app.views import (
+    accuracy,
     agreement,
     case,
     changes,
@@ -30,6 +31,7 @@ _PAGES: list[tuple[str, str, Show]] = [
     ("Operators", "grid", operator.show),
     ("Upgrade", "compare", compare.show),
     ("Still wrong", "wrong", wrong.show),
+    ("Accuracy", "accuracy", accuracy.show),
     ("Speed", "speed", speed.show),
     ("CUDA", "cuda", agreement.show_devices),
     ("Compiled", "compiled", agreement.show_executions),

@@ -21,6 +21,7 @@ _STATES = {
     "added": ("+", "plain"),
     "random": ("↔", "warn"),
     "api-changed": ("↔", "warn"),
+    "range": ("↔", "warn"),
     "removed": ("−", "warn"),
     "slower": ("▲", "bad"),
     "faster": ("▼", "good"),

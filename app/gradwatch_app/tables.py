@@ -119,6 +119,24 @@ def signatures(rows: pd.DataFrame, when: bool = False) -> list[Html]:
     return [tag("h2", "Signatures and defaults"), *parts] if parts else []
 
 
+def ranges(rows: pd.DataFrame, when: bool = False) -> list[Html]:
+    """Return a section on the ranges of values that appear or go, each with a link to its plots."""
+
+    def line(row: Row) -> list[str]:
+        shown = {"op": row["op"], "call": row["expr"], "order": str(row["order"])}
+        shown |= {"upstream": wording.number(row["upstream_gradient"])}
+        shown |= {"beside": row["before"], "build": row["after"]} if row["published"] else {}
+        link = markup.link("plots", "accuracy", **shown)
+        return [*[markup.whole(wording.when(row))] * when, row["sentence"], link]
+
+    def table(at: slice) -> Html:
+        lines = map(line, records(newest_first(rows)[at]))
+        return markup.table(["When"] * when + ["Change", ""], lines)
+
+    listed = markup.paged(len(rows), ON_A_PAGE, "page-ranges", table)
+    return [tag("h2", "Changes to ranges of values"), listed] if len(rows) else []
+
+
 def link_to_cases(device: str) -> CasesLink:
     """Return the function that links a finding to its cases, in the scope of some name."""
 

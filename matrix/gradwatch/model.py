@@ -76,6 +76,7 @@ class Kind(_Word):
 
 KINDS = [kind.value for kind in Kind]
 API_CHANGED, API_REMOVED = "api-changed", "api-removed"  # kinds of change to a name, not to a case
+RANGE = "range"  # the kind of a change to a range of values in which a gradient fails
 RIGHT = (Verdict.OK, Verdict.OFF_RULE)
 
 

@@ -23,6 +23,7 @@ from gradwatch.measure.measurer import Failure, Measurer
 from gradwatch.measure.paired import compare, passes_here
 from gradwatch.measure.run_context import RunContext, Suite
 from gradwatch.store.store import PUBLISHED_STEM, SAME_MEASUREMENT, Store, is_published
+from gradwatch_suites.accuracy.functions import FUNCTIONS
 from gradwatch_suites.benchmarks.workloads import workloads
 from gradwatch_suites.core.benchmark import COMPILED
 from gradwatch_suites.core.case import EAGER, Case
@@ -128,7 +129,9 @@ def _measure_eagerly(
         untimed = (
             _untimed(context.store, suite.timed, release, baseline) if release in baselines else []
         )
-        measurer = Measurer(context, Suite(cases, untimed, with_names=True))
+        swept = context.store.distinct("accuracy", "revision", version=[str(release)])
+        unswept = [each for each in suite.swept if each not in swept]
+        measurer = Measurer(context, Suite(cases, untimed, with_names=True, swept=unswept))
         measurer.run([release], baseline)
         failures += measurer.failures
     return failures
@@ -180,7 +183,7 @@ def prepare_to_ship(store: Store) -> None:
     """Compact each of a store's tables, and write the derived tables beside them."""
     revisions = {case.revision for case in (*built_in_cases(), *workloads(), *benchmarks())}
     for table in SAME_MEASUREMENT:
-        _compact(store, table, revisions)
+        _compact(store, table, set(FUNCTIONS) if table == "accuracy" else revisions)
     shutil.rmtree(store.folder / "asv", ignore_errors=True)
     snapshots.ship([*History(store).snapshots(), *suite_snapshots()], store.folder)
 
@@ -198,9 +201,13 @@ def _compact(store: Store, table: str, revisions: set[str]) -> None:
         return
     rows = store.current(table, None, **{"revision": revisions} if is_of_cases else {})
     of_case = ["op", "name" if table == "cases" else "case", "dtype"] if is_of_cases else []
+    of_case = ["op"] if table == "accuracy" else of_case
     order = [(name, "ascending") for name in (*of_case, *SAME_MEASUREMENT[table])]
     # A dictionary would break up the runs of numbers that repeat from build to build.
     coded = [field.name for field in rows.schema if not pa.types.is_nested(field.type)]
+    coded = [
+        name for name in coded if name != "levels"
+    ]  # too many for one, and they repeat in runs
     coded += ["nodes.list.element", "wrt.list.element", "names.list.element"]
     store.add_table(
         table, PUBLISHED_STEM, rows.sort_by(order), use_dictionary=coded, **_COMPRESSION

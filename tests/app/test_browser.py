@@ -319,3 +319,15 @@ def test_an_upgrade_shows_random_streams_and_signatures(page, published):
     row(page, "multinomial (one each").get_by_role("link").first.click()
     expect(page.get_by_role("columnheader", name="Draws")).to_be_visible()
     expect(page.get_by_text("torch.manual_seed(0)")).to_be_visible()
+
+
+def test_where_a_gradient_holds(page, published):
+    page.goto(f"{published}/accuracy")
+    expect(row(page, "torch.asinh(x)")).to_contain_text("up to 255.9")
+    expect(row(page, "torch.special.erfcx(x)")).to_contain_text("not run")
+    follow(page, "atan2")
+    expect(page.locator(".vega-embed")).to_have_count(4)
+    expect(row(page, "not-finite")).to_contain_text("float16")
+    page.goto(f"{published}/accuracy?op=tanh&beside=1.6.0")
+    expect(page.get_by_role("heading", name="1.6.0")).to_have_count(4)
+    expect(page.get_by_text("torch's formula fails in these ranges")).to_be_visible()

@@ -136,7 +136,7 @@ def test_a_program_that_gives_other_gradients_is_wrong():
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("det-41c8d-ties-func-hessian", {"2.13.0": "wrong", NEWEST: "ok"}),
+        ("det-scaled-identity-func-hessian", {"2.13.0": "wrong", NEWEST: "ok"}),
         ("function-setup-context-forward-over-forward", {"1.13.1": "unsupported", NEWEST: "wrong"}),
         ("register-full-backward-hook-second-derivative", {"1.13.0": "wrong", NEWEST: "ok"}),
         ("index-put-chain-row-mask-scaled", {"1.2.0": "wrong", NEWEST: "ok"}),

@@ -265,10 +265,13 @@ def _listing(full_history: History) -> None:
         more = None if each else tables.link_to_cases(scope.name)
         parts.append(tables.findings(newest_first(rows), more, when=not is_one_step))
     if subject and kind == _ALL_KINDS:
-        steps = history.signature_steps(ops)
-        if release != _ALL_RELEASES:
-            steps = steps[steps["after"].map(period) == release]
-        parts += tables.signatures(steps, when=True)
+        for steps, section in (
+            (history.signature_steps(ops), tables.signatures),
+            (history.range_steps(ops), tables.ranges),
+        ):
+            if release != _ALL_RELEASES:
+                steps = steps[steps["after"].map(period) == release]
+            parts += section(steps, when=True)
         parts += _speed(_speed_of(scope), ops, release)
     markup.show(*parts)
 

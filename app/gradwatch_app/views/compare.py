@@ -72,6 +72,8 @@ def show(full_history: History) -> None:
     markup.show(*_behaviour(diff.changes, chosen, op != _ALL))
     if diff.signatures is not None:
         markup.show(*tables.signatures(diff.signatures))
+    if diff.ranges is not None:
+        markup.show(*tables.ranges(diff.ranges))
     if execution == EAGER:
         markup.show(*_speed(diff))
     markup.show(tag("h2", "Only the operators that your code uses"))

@@ -14,6 +14,7 @@ from gradwatch.model import ON_ANY_HARDWARE, Kind, Series, TrackedCase
 from gradwatch_app import markup, tables
 from gradwatch_app.choice import an_operator, choose, choose_series, choose_subject
 from gradwatch_app.markup import Html, tag
+from gradwatch_suites.accuracy.functions import revisions_of
 from gradwatch_suites.core.case import EXECUTIONS, EXTREME, NO_DERIVATIVE, PLAIN_WAYS
 from gradwatch_suites.core.expectation import DIFFERENCES
 
@@ -74,6 +75,8 @@ def show(full_history: History) -> None:
     findings = findings[(findings["series"] == series.name) | only_elsewhere]
     markup.show(*parts, *_findings(findings, series))
     markup.show(*tables.signatures(full_history.signature_steps([op]), when=True))
+    if revisions_of([op]):
+        markup.show(markup.link(f"The accuracy of {op}, at every value", "accuracy", op=op))
     if (full_history.timings["op"] == op).any() or (full_history.ratios["op"] == op).any():
         markup.show(markup.link(f"The speed of {op}", "speed", op=op))
 

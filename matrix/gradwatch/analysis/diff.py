@@ -42,6 +42,7 @@ class Diff:
     superseded: int  # earlier revisions of the user's cases, which are left out
     speeds: Speeds
     signatures: pd.DataFrame | None  # their changes; None if a build's aren't recorded
+    ranges: pd.DataFrame | None  # the changes of ranges of values; None unless both were swept
     ops: Collection[str] | None  # the only operators that were compared; None if all were
     is_downgrade: bool  # the second build is the older one
 

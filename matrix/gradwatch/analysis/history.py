@@ -19,6 +19,7 @@ from gradwatch.analysis import (
     timelines,
     upstream_issues,
 )
+from gradwatch.analysis.accuracy import Accuracy
 from gradwatch.analysis.changes import Comparer, period, version_ranks
 from gradwatch.analysis.diff import Diff, compare
 from gradwatch.analysis.disagreements import Pair
@@ -123,7 +124,8 @@ class History:
 
     def snapshots(self) -> list[Snapshot]:
         """Return the snapshots of the derived tables, for `gradwatch publish` to ship."""
-        return [self._behaviour, self._timings, self._ratios, self.signatures.snapshot]
+        of_cases = [self._behaviour, self._timings, self._ratios]
+        return [*of_cases, self.signatures.snapshot, self.accuracy.snapshots[0]]
 
     @property
     def gaps(self) -> list[str]:
@@ -275,6 +277,7 @@ class History:
             superseded=int(is_superseded.sum()),
             speeds=self.speeds(first, second, ops),
             signatures=self._signature_changes(first, second, ops),
+            ranges=self.accuracy.between(first, second, ops if EAGER in self.executions else ()),
             ops=ops,
             is_downgrade=_version(first) > _version(second),
         )
@@ -308,6 +311,14 @@ class History:
         return signatures.Signatures(
             snapshots.up_to_date("signatures", self.store, ["names"], derive)
         )
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        return Accuracy(self.store)
+
+    def range_steps(self, ops: Collection[str] | None = None) -> pd.DataFrame:
+        """Return the changes of ranges between neighbours, if eager mode is in view."""
+        return self.accuracy.steps(ops if EAGER in self.executions else ())
 
     def signature_steps(self, ops: Collection[str] | None = None) -> pd.DataFrame:
         """Return the changes of signatures between neighbours, if eager mode is in view."""

@@ -88,10 +88,16 @@ class DerivedTables:
 Extend = Callable[[Snapshot | None, Store], DerivedTables]
 
 
-def up_to_date(name: str, store: Store, tables: Sequence[str], extend: Extend) -> Snapshot:
+def up_to_date(
+    name: str,
+    store: Store,
+    tables: Sequence[str],
+    extend: Extend,
+    modules: Sequence[str] = HISTORY_CODE,
+) -> Snapshot:
     """Return the snapshot that follows from all the readable files of some of a store's tables."""
     files = {file_identity(path): path for table in tables for path in store.files(table)}
-    code = code_digest(*HISTORY_CODE)
+    code = code_digest(*modules)
     for base in recall(name, code, files):
         with contextlib.suppress(OutOfOrder):
             return _extended(base, store, files, extend)

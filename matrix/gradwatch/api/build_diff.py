@@ -11,9 +11,8 @@ from gradwatch.analysis.history import History
 from gradwatch.api.selection import measured_build, stored_operators
 from gradwatch.errors import BadInput, Unavailable
 from gradwatch.model import BuildId, Row
-from gradwatch.render import signatures
 from gradwatch.render.changes import public_rows
-from gradwatch.render.diffs import unchecked_own
+from gradwatch.render.diffs import other_rows, unchecked_own
 from gradwatch.render.notices import execution_flags
 from gradwatch.upgrade.comparison import with_default_backend
 from gradwatch.upgrade.sources import Sources
@@ -30,11 +29,7 @@ class BuildDiff:
 
     def rows(self) -> list[Row]:
         """Return the rows of `diff --json`."""
-        rows, changed = (
-            public_rows(self.diff.changes, significant_speeds(self.diff)),
-            self.diff.signatures,
-        )
-        return rows if changed is None else rows + signatures.public_rows(changed)
+        return public_rows(self.diff.changes, significant_speeds(self.diff)) + other_rows(self.diff)
 
 
 def diff_builds(

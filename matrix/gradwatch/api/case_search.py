@@ -6,7 +6,7 @@ from gradwatch.analysis.history import History
 from gradwatch.analysis.search import Hits
 from gradwatch.errors import BadInput
 from gradwatch.model import Row
-from gradwatch.render import search, signatures
+from gradwatch.render import accuracy, search, signatures
 from gradwatch.render.notices import nothing_measured
 
 DEFAULT_ROWS = 25  # cases in JSON or in a frame, unless a limit is given
@@ -34,6 +34,7 @@ def search_cases(history: History, text: str, limit: int) -> CaseSearch:
     hits = history.search(text)
     answers = search.answers(history, hits, hits.cases.groupby("yours").head(limit))
     notes = [*signatures.notes_on(text, history.signatures), *search.notes(hits)]
+    notes = accuracy.notes_on(text, hits, history.accuracy) + notes
     if hits.nearest:
         notes.append(f"Did you mean {' or '.join(hits.nearest)}?")
     return CaseSearch(hits, answers, notes)

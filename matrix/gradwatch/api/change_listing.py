@@ -8,7 +8,7 @@ import pandas as pd
 from gradwatch.analysis.history import History
 from gradwatch.api.selection import stored_operators
 from gradwatch.model import Row
-from gradwatch.render import changes, disagreements, signatures
+from gradwatch.render import accuracy, changes, disagreements, signatures
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,12 @@ class ChangeListing:
     speed: pd.DataFrame
     disagreements: pd.DataFrame
     signatures: pd.DataFrame
+    ranges: pd.DataFrame
 
     @property
     def is_empty(self) -> bool:
-        return all(
-            each.empty for each in (self.behaviour, self.speed, self.disagreements, self.signatures)
-        )
+        tables = self.behaviour, self.speed, self.disagreements, self.signatures, self.ranges
+        return all(each.empty for each in tables)
 
     def rows(self) -> list[Row]:
         """Return the rows of `changes --json`."""
@@ -34,6 +34,7 @@ class ChangeListing:
             rows
             + disagreements.public_rows(self.disagreements)
             + signatures.public_rows(self.signatures)
+            + accuracy.public_rows(self.ranges)
         )
 
 
@@ -44,5 +45,10 @@ def list_changes(history: History, op_names: Sequence[str] | None) -> ChangeList
     if ops:
         speed = speed[speed["op"].isin(ops)]
     return ChangeListing(
-        ops, behaviour, speed, history.disagreements(ops), history.signature_steps(ops)
+        ops,
+        behaviour,
+        speed,
+        history.disagreements(ops),
+        history.signature_steps(ops),
+        history.range_steps(ops),
     )

@@ -13,6 +13,8 @@ from gradwatch.errors import BadInput
 from gradwatch.model import BuildId
 from gradwatch.render.notices import NOTHING_MEASURED
 from gradwatch.store.store import Store
+from gradwatch_suites.accuracy.functions import revisions_of
+from gradwatch_suites.accuracy.grids import DTYPES
 from gradwatch_suites.core.case import EAGER, EXECUTIONS
 from gradwatch_suites.training.benchmarks import benchmarks
 
@@ -69,3 +71,21 @@ def measured_build(history: History, spec: str) -> Version | BuildId:
     except specs.NoSuchRelease as error:
         hint = f"Nearest: {error.nearest}. To measure it, run `gradwatch run {spec}`."
         raise BadInput(f"torch {spec} hasn't been measured. {hint}") from error
+
+
+def swept_operators(name: str) -> list[str]:
+    """Return the operators that a name stands for, and refuse one that has no sweep."""
+    ops = operators.resolve_all([name], built_in_operators())
+    if not revisions_of(ops):
+        raise BadInput(
+            f"{', '.join(ops)} isn't swept. Most elementwise operators, activations, losses and "
+            f"small reductions are. `gradwatch history {ops[0]}` has its cases."
+        )
+    return ops
+
+
+def swept_dtypes(dtype: str | None) -> list[str]:
+    """Return the dtype of `--dtype`, or all that are swept."""
+    if dtype and dtype not in DTYPES:
+        raise BadInput(f"--dtype takes one of {', '.join(DTYPES)}.")
+    return [dtype] if dtype else list(DTYPES)

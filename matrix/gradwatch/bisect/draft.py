@@ -11,6 +11,7 @@ from gradwatch.bisect.by_version import by_version
 from gradwatch.bisect.checks import by_input, expected_gradient
 from gradwatch.bisect.commits import REPOSITORY, where_to_look
 from gradwatch.bisect.evidence import Evidence
+from gradwatch.bisect.ranges import RangeSubject
 from gradwatch.bisect.signature import SignatureSubject
 from gradwatch.bisect.snippets import LARGEST
 from gradwatch.bisect.speed import SpeedSubject
@@ -142,6 +143,11 @@ def reasons_not_to_file(data: ReportData) -> list[str]:
         )
     elif data.focus and isinstance(subject, SignatureSubject):
         reasons.append("The change may be intended. Read the release's notes first.")
+    elif data.focus and isinstance(subject, RangeSubject):
+        reasons.append(
+            "This may not count as a bug: PyTorch's docs allow an intermediate result to overflow. "
+            "File it only if the newer build is the worse one, at values that training meets."
+        )
     elif not data.focus and isinstance(subject, SpeedSubject):
         reasons.append("Don't file this: no change of time or memory is confirmed in this range.")
     elif not (data.focus or is_unlike_eager) and verdict != Verdict.WRONG:

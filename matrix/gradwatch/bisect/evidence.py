@@ -12,6 +12,7 @@ from gradwatch import progress
 from gradwatch.bisect import compiled
 from gradwatch.bisect.checks import CheckWriter
 from gradwatch.bisect.formula import formulas
+from gradwatch.bisect.ranges import RangeSubject
 from gradwatch.bisect.signature import SignatureSubject
 from gradwatch.bisect.snippets import CaseSnippets, GradientCheck, SlopeEstimates
 from gradwatch.bisect.speed import SpeedSubject
@@ -112,7 +113,7 @@ def gather(
             progress.note(f"torch {affected}: trying each backend")
             evidence.backends = compiled.try_backends(subject, python, runner.limit)
         elif not (
-            isinstance(subject, SpeedSubject | SignatureSubject)
+            isinstance(subject, SpeedSubject | SignatureSubject | RangeSubject)
             or (subject.case and subject.case.is_a_value_case)
         ):
             evidence.formula = formulas(python, subject.ops, nodes)

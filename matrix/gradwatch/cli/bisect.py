@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from gradwatch.api import selection
+from gradwatch.api.selection import swept_dtypes, swept_operators
 from gradwatch.bisect import summary
 from gradwatch.bisect.bisection import Bisection
 from gradwatch.bisect.choosing import (
@@ -17,6 +18,7 @@ from gradwatch.bisect.choosing import (
     one_of,
     subjects_for,
 )
+from gradwatch.bisect.ranges import RangeSubject
 from gradwatch.bisect.signature import SignatureSubject
 from gradwatch.bisect.subjects import ScriptCriterion, ScriptSubject, Subject
 from gradwatch.builds import specs
@@ -99,7 +101,9 @@ def bisect(
         Path | None,
         typer.Option(metavar="DIR", help="For the report. By default, under the store's bisect/."),
     ] = None,
-    dtype: Annotated[str | None, typer.Option(help="By default float32.")] = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="By default float32, or all with --ranges.")
+    ] = None,
     device: options.Device = options.Device.cpu,
     execution: options.Executions = None,
     with_: options.With = None,
@@ -111,6 +115,10 @@ def bisect(
         ),
     ] = None,
     compile_timeout: options.CompileTimeout = COMPILE_TIMEOUT,
+    ranges: Annotated[
+        bool,
+        typer.Option("--ranges", help="Bisect the values at which an operator's gradient fails."),
+    ] = False,
     index: options.IndexUrl = None,
     cache_limit: options.CacheLimit = options.DEFAULT_CACHE_LIMIT,
     results: options.Results = None,
@@ -152,6 +160,10 @@ def bisect(
     subjects: list[Subject]
     if script:
         subjects = [ScriptSubject(context, target, script, script_operators(script), by)]
+    elif ranges:
+        if not name or is_own or timing or executions != [EAGER] or device.value != "cpu":
+            raise BadInput("--ranges takes an operator's name, and runs in eager mode on the CPU.")
+        subjects = [RangeSubject(context, target, swept_operators(name), swept_dtypes(dtype))]
     elif name and name.startswith("torch.") and not is_own:
         if timing or python or executions != [EAGER]:
             raise BadInput("A signature is bisected without --timing, --python or --execution.")

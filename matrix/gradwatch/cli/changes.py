@@ -11,7 +11,7 @@ from gradwatch.api.change_listing import list_changes
 from gradwatch.cli import options
 from gradwatch.cli.terminal import say
 from gradwatch.model import Kind
-from gradwatch.render import data, disagreements, notices, signatures
+from gradwatch.render import accuracy, data, disagreements, notices, signatures
 from gradwatch.render.changes import changes_text
 from gradwatch.render.digest import WORTH_A_DIGEST, digest
 from gradwatch.render.text import printable
@@ -45,6 +45,7 @@ def changes(
         _print(
             text,
             signatures.text(listing.signatures, each),
+            accuracy.changes_text(listing.ranges, each),
             disagreements.text(listing.disagreements, each),
         )
     if not as_json:

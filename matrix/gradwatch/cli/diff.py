@@ -21,7 +21,7 @@ from gradwatch.api.build_diff import (
 from gradwatch.cli import options
 from gradwatch.cli.terminal import say
 from gradwatch.errors import BadInput
-from gradwatch.render import data, notices, signatures
+from gradwatch.render import accuracy, data, notices, signatures
 from gradwatch.render.changes import changes_text, ratio_table
 from gradwatch.render.diffs import (
     by_pair,
@@ -69,8 +69,8 @@ def diff(
         typer.Option(
             "--fail-on-findings",
             help="Exit 1 if a case behaves differently or a used API is gone or changed, and else "
-            "3 if something couldn't be checked. Speed, random streams and newly added cases "
-            "don't count.",
+            "3 if something couldn't be checked. Speed, random streams, ranges of values and "
+            "newly added cases don't count.",
         ),
     ] = False,
     op: options.Ops = None,
@@ -204,7 +204,13 @@ def _show_diff(compared: BuildDiff, layout: _Layout) -> None:
     else:
         listed = changes_text(found.changes, found.speeds.confirmed, layout.each, bool(layout.ops))
         changed = "" if found.signatures is None else signatures.text(found.signatures, layout.each)
-        _print(listed, changed, *_ratio_tables(found, layout), "\n".join(step_lines(found.speeds)))
+        _print(
+            listed,
+            changed,
+            _ranges_text(found, layout),
+            *_ratio_tables(found, layout),
+            "\n".join(step_lines(found.speeds)),
+        )
     is_timed = EAGER in compared.history.executions or not found.speeds.every.empty
     _say_the_tally(found, layout, is_timed)
     say(*notices.unchecked_own_cases(found))
@@ -215,18 +221,28 @@ def _show_upgrade(upgrade: Upgrade, gate: Gate, layout: _Layout, steps: list[str
     if layout.form == DiffFormat.json:
         speeds = significant_speeds(found)
         rows = report.rows(check, speeds if upgrade.is_timed else speeds[:0], first, second)
-        print(data.as_json(rows))
+        ranges = [] if found.ranges is None else accuracy.public_rows(found.ranges)
+        print(data.as_json(rows + [row | {"places": []} for row in ranges]))
     elif layout.form == DiffFormat.github:
         _print("\n".join(report.annotations(check, second, gate.failing_places(check))))
     else:
         texts = report.text(check, second, layout.each), report.compiled_text(upgrade, layout.each)
-        _print(*texts, *(_speed_texts(found, layout) if upgrade.is_timed else ()), "\n".join(steps))
+        _print(
+            *texts,
+            _ranges_text(found, layout),
+            *(_speed_texts(found, layout) if upgrade.is_timed else ()),
+            "\n".join(steps),
+        )
     if not upgrade.reached:
         _say_the_tally(found, layout, upgrade.is_timed)
     say(*notices.unchecked_own_cases(found))
     # The coverage is a part of the answer, so in text it goes to standard output too.
     tell = print if layout.form == DiffFormat.text else say
     tell(printable(report.coverage(upgrade, layout.ops, layout.each)))
+
+
+def _ranges_text(found: Diff, layout: _Layout) -> str:
+    return "" if found.ranges is None else accuracy.changes_text(found.ranges, layout.each)
 
 
 def _speed_texts(found: Diff, layout: _Layout) -> list[str]:

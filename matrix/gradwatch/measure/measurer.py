@@ -21,6 +21,7 @@ from gradwatch.builds.specs import Build
 from gradwatch.errors import Unavailable
 from gradwatch.folders import exclusive_lock, shared_lock
 from gradwatch.measure import paired
+from gradwatch.measure.accuracy import sweep
 from gradwatch.measure.asv_run import AsvRunner, DeviceUnusable, ObservedCases, wrong_counters
 from gradwatch.measure.machine import missing_compiler
 from gradwatch.measure.names import public_names
@@ -29,6 +30,8 @@ from gradwatch.measure.stored import StoredResults
 from gradwatch.model import BUILD, Result, Status, Target, Verdict
 from gradwatch.store.rows import with_current_status
 from gradwatch.store.store import is_build
+from gradwatch_suites.accuracy.functions import FUNCTIONS, SweptFunction
+from gradwatch_suites.accuracy.special import HAS_A_WIDE_RANGE
 from gradwatch_suites.core.case import AOT_EAGER, EAGER, INDUCTOR, Case
 from gradwatch_suites.core.expectation import Expectation
 from gradwatch_suites.core.judge import combined
@@ -197,7 +200,7 @@ class Measurer:
     def _lacks(self, build: Build) -> bool:
         by_target = self._stored(build)
         is_incomplete = any(self._is_incomplete(stored, by_target) for stored in by_target.values())
-        return is_incomplete or self._lacks_names(build)
+        return is_incomplete or self._lacks_names(build) or bool(self._unswept(build))
 
     def _stored(self, build: Build) -> dict[Target, StoredResults]:
         """Return the stored results for each target, in the order in which targets are measured."""
@@ -252,16 +255,31 @@ class Measurer:
         rows = rows.dropna(subset="signatures")  # an earlier gradwatch recorded only the names
         return not is_build(rows, specs.version_or_identity(build)).any()
 
+    def _unswept(self, build: Build) -> list[SweptFunction]:
+        """Return the functions that the build has no sweep of on this kind of CPU."""
+        context = self.context
+        if not self.suite.swept or EAGER not in context.executions or "cpu" not in context.devices:
+            return []
+        if not HAS_A_WIDE_RANGE:
+            return []
+        here = {
+            "version": [str(specs.version(build))],
+            "hardware": [context.machine.target("cpu").hardware],
+        }
+        rows = context.own_store.read("accuracy", [*BUILD, "revision"], **here)
+        swept = set(rows["revision"][is_build(rows, specs.version_or_identity(build))])
+        return [FUNCTIONS[each] for each in self.suite.swept if self.again or each not in swept]
+
     def _measure(self, build: Build) -> None:
         context, by_target = self.context, self._stored(build)
         is_incomplete = any(self._is_incomplete(stored, by_target) for stored in by_target.values())
-        lacks_names = self._lacks_names(build)
-        if self.suite.observed and not (is_incomplete or lacks_names):
+        lacks_names, unswept = self._lacks_names(build), self._unswept(build)
+        if self.suite.observed and not (is_incomplete or lacks_names or unswept):
             progress.note(f"torch {build}: already stored")
         for stored in by_target.values():
             if stored.target.execution in context.executions:
                 self._count_stored(stored, by_target)
-        if not (is_incomplete or lacks_names):
+        if not (is_incomplete or lacks_names or unswept):
             return
         with context.open(build) as interpreter:
             for device in context.devices if is_incomplete else ():
@@ -270,6 +288,11 @@ class Measurer:
                 with shared_lock():
                     run = context.machine.describe_run(interpreter, "cpu", None)
                     context.store.add("names", run, public_names(interpreter))
+            if unswept:
+                progress.note(f"torch {build}: sweeping {wording.count(len(unswept), 'function')}")
+                with shared_lock():
+                    run = context.machine.describe_run(interpreter, "cpu", None)
+                    context.store.add("accuracy", run, sweep(interpreter, unswept))
         self.under_way.clear()
 
     def _measure_device(

@@ -21,6 +21,7 @@ from gradwatch.measure.asv_run import AsvRunner
 from gradwatch.measure.machine import NO_GPU, Machine, missing_compiler, this_machine
 from gradwatch.model import Target
 from gradwatch.store.store import Store
+from gradwatch_suites.accuracy.functions import FUNCTIONS
 from gradwatch_suites.benchmarks.workloads import workloads
 from gradwatch_suites.core.case import EAGER, INDUCTOR, Case
 from gradwatch_suites.generators.subset import compiled_subset, is_an_idle_twin
@@ -151,6 +152,7 @@ class Suite:
     with_names: bool = False  # each build's public Python names are recorded too
     compiles_a_subset: bool = False  # if False, every case that can be compiled runs compiled
     benchmarks: Sequence[Case] = ()  # these are measured only in pairs
+    swept: Sequence[str] = ()  # the revisions of the functions that are tried at every value
 
     @classmethod
     def read(
@@ -167,7 +169,7 @@ class Suite:
             cases = built_in_cases(operators.resolve_all(ops, known) if ops else None)
             cases = [case for case in cases if not is_an_idle_twin(case)]
             timed = [*workloads(), *(case for case in cases if case.scheduling.timed)]
-            suite = cls(cases, timed, with_names=True, compiles_a_subset=True)
+            suite = cls(cases, timed, with_names=True, compiles_a_subset=True, swept=[*FUNCTIONS])
             return replace(suite, benchmarks=benchmarks()).of_operators(ops)
         try:
             cases = casefile.read(file, extras_digest(packages))
@@ -187,6 +189,7 @@ class Suite:
             timed=[case for case in self.timed if case.op in ops],
             compiles_a_subset=self.compiles_a_subset,
             benchmarks=[case for case in self.benchmarks if case.op in ops],
+            swept=[each for each in self.swept if FUNCTIONS[each].op in ops],
         )
 
     @cached_property

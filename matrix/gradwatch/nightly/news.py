@@ -16,7 +16,16 @@ from gradwatch.analysis.changes import STEP, urgency
 from gradwatch.analysis.disagreements import kind_on
 from gradwatch.analysis.history import History
 from gradwatch.analysis.slowdowns import SLOWDOWN
-from gradwatch.model import API_CHANGED, KINDS, TARGET, MeasuredBuild, Row, Target, version_of
+from gradwatch.model import (
+    API_CHANGED,
+    KINDS,
+    RANGE,
+    TARGET,
+    MeasuredBuild,
+    Row,
+    Target,
+    version_of,
+)
 from gradwatch.nightly.nights import FLOOD, Announcement, Night
 from gradwatch.render.data import records
 
@@ -84,7 +93,7 @@ def announcements(changes: pd.DataFrame) -> list[Announcement]:
     found = []
     for _, step in changes.groupby([*STEP, "recovery"], sort=False):
         if step["op"].nunique() > FLOOD:
-            if step["kind"].iloc[0] not in (*speed.KINDS, API_CHANGED):  # those come sorted
+            if step["kind"].iloc[0] not in (*speed.KINDS, API_CHANGED, RANGE):  # those come sorted
                 step = step.take(np.argsort(urgency(step).to_numpy(), kind="stable"))
             found.append(_announcement(step))
         else:
@@ -132,6 +141,21 @@ def new_signatures(
         case=steps["op"], revision=steps["op"], dtype="", **Target("cpu", "").columns()
     )
     return announcements(rows.assign(own=False, recovery=False, confirmed=False))
+
+
+def new_ranges(history: History, nights: Sequence[Night], published: Version) -> list[Announcement]:
+    """Announce the ranges of values that appear or go after the published releases."""
+    earlier = [each for night in nights for each in night.findings if each.kind == RANGE]
+
+    def is_new(row: Row) -> bool:
+        before, after = Version(row["before"]), Version(row["after"])
+        told = (each for each in earlier if row["revision"] in each.revisions)
+        spans = ((Version(each.before), Version(each.after)) for each in told)
+        return after > published and not any(low < after and before < high for low, high in spans)
+
+    steps = history.range_steps()
+    rows = steps[np.array(list(map(is_new, records(steps))), bool)]
+    return announcements(rows.assign(case=rows["expr"], own=False, recovery=False, confirmed=False))
 
 
 def new_disagreements(history: History, nights: Sequence[Night]) -> list[Announcement]:

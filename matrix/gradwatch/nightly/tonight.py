@@ -98,6 +98,7 @@ def _measure_and_announce(measurer: Measurer, budget: float) -> Night:
             *news.announcements(news.once_for_all_hardware(changes)),
             *news.new_speeds(history, earlier, published),
             *news.new_signatures(history, earlier, published),
+            *news.new_ranges(history, earlier, published),
             *news.new_disagreements(history, earlier),
         ],
     )

@@ -22,6 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from packaging.version import Version
 
+from gradwatch.analysis.accuracy import maps_in
 from gradwatch.analysis.speed import MOST_ROUNDS
 from gradwatch.builds.index import date_of
 from gradwatch.errors import BadInput
@@ -31,6 +32,9 @@ from gradwatch.store import formats
 from gradwatch.store.formats import TABLES
 from gradwatch.store.rows import case_from
 from gradwatch.store.store import Store
+from gradwatch_suites.accuracy.functions import FUNCTIONS
+from gradwatch_suites.accuracy.grids import DTYPES
+from gradwatch_suites.accuracy.levels import UPSTREAMS
 from gradwatch_suites.core.benchmark import PASSES, is_benchmark
 from gradwatch_suites.core.case import EXECUTIONS, LAYOUTS, ONES, UPSTREAM, WAYS, Case
 from gradwatch_suites.core.dtypes import FORMATS
@@ -47,6 +51,7 @@ _MAY_BE_EMPTY = {
     *("cpu_model", "fallback", "stopped"),  # before 9
     *("output_type", "signatures"),  # before 10
     "topic",  # before 11
+    *("levels", "examples"),  # where a sweep gave an error
     *("upstream", "stated", "stage", "error", "shape", "output", "grad", "cudnn", "seconds"),
     "probe_direction",
     *("previous", "base_previous", "gpu", "driver", "cudnn_version", "newest"),
@@ -204,6 +209,9 @@ def _check_results(table: str, rows: Any, cases: Mapping[str, Case]) -> None:
         return
     if table == "names":
         return
+    if table == "accuracy":
+        _check_maps(list(_python_rows(rows)))
+        return
     if lacking := set(rows["revision"].unique().to_pylist()) - set(cases):
         raise ValueError(f"{len(lacking):,} of its cases are missing. Import its cases folder too")
     needed = ["revision", "status", "output", "shape", "wrt", "grad", "probe"]
@@ -212,6 +220,19 @@ def _check_results(table: str, rows: Any, cases: Mapping[str, Case]) -> None:
         case = cases[row["revision"]]
         if not (_fits_the_case(row, case) if table == "observations" else _has_valid_times(row)):
             raise ValueError(f"the values for the case {case.name!r} don't fit it")
+
+
+def _check_maps(rows: Sequence[Row]) -> None:
+    for row in rows:
+        is_known = row["revision"] in FUNCTIONS and row["dtype"] in DTYPES
+        if not is_known or row["order"] not in (1, 2) or row["upstream"] not in UPSTREAMS:
+            raise ValueError(f"this gradwatch has no such sweep of {row['expr'][:200]!r}")
+    for key, error_map in maps_in(rows).items():
+        parts = range(len(key.function.parts(key.order)))
+        if not error_map.levels.size or any(
+            each["part"] not in parts for each in error_map.examples
+        ):
+            raise ValueError(f"the examples for {key.function.expr} don't fit it")
 
 
 def _python_rows(rows: Any) -> Iterator[Row]:

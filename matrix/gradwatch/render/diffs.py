@@ -9,8 +9,8 @@ from gradwatch.analysis.diff import Diff
 from gradwatch.analysis.findings import findings
 from gradwatch.analysis.slowdowns import whole_steps
 from gradwatch.analysis.speed_chains import Speeds
-from gradwatch.model import ON_ANY_HARDWARE, Change, Kind, Target
-from gradwatch.render import signatures
+from gradwatch.model import ON_ANY_HARDWARE, Change, Kind, Row, Target
+from gradwatch.render import accuracy, signatures
 from gradwatch.render.changes import CONFIRMED, as_changes, dated_intent, public_rows
 from gradwatch.render.data import records, write_csv
 from gradwatch.render.text import code, fenced, table
@@ -59,9 +59,15 @@ def step_lines(speeds: Speeds) -> list[str]:
     return lines
 
 
+def other_rows(diff: Diff) -> list[Row]:
+    """Return the rows for a diff's changes of signatures and of ranges."""
+    rows = [] if diff.signatures is None else signatures.public_rows(diff.signatures)
+    return rows + ([] if diff.ranges is None else accuracy.public_rows(diff.ranges))
+
+
 def as_csv(diff: Diff) -> str:
     rows = [row for row in public_rows(diff.changes, shown_ratios(diff)) if not row.get("repeats")]
-    rows += [] if diff.signatures is None else signatures.public_rows(diff.signatures)
+    rows += other_rows(diff)
     file = io.StringIO()
     write_csv([dict.fromkeys(_CSV) | row for row in rows], _CSV, file)
     return file.getvalue()
@@ -84,11 +90,9 @@ def as_markdown(diff: Diff, first: str, second: str, has_gaps: bool) -> str:
             headings = ["Kind", "Change", "Case", "Cases", "Impact", "Upstream"]
             parts += [f"## Behaviour on {code(str(Target.of(changes.iloc[0])))}"]
             parts += [table(headings, rows)]
-    if diff.signatures is not None and len(diff.signatures):
-        parts += [
-            "## Signatures",
-            "\n".join(f"- {code(each)}" for each in diff.signatures["sentence"]),
-        ]
+    for heading, others in (("Signatures", diff.signatures), ("Ranges of values", diff.ranges)):
+        if others is not None and len(others):
+            parts += [f"## {heading}", "\n".join(f"- {code(each)}" for each in others["sentence"])]
     parts += map(code, step_lines(diff.speeds))
     for pair in by_pair(shown_ratios(diff)):
         listed = records(speed.worst_first(pair) if only else speed.leading(pair))
@@ -126,6 +130,10 @@ def tally(diff: Diff) -> str:
         parts.append(RANDOM_STREAMS)
     if diff.signatures is None:
         parts.append(signatures.NOT_RECORDED)
+    if diff.ranges is None:
+        parts.append(accuracy.NOT_SWEPT)
+    elif len(diff.ranges):
+        parts.append(f"Besides, {wording.count(len(diff.ranges), 'range')} of values changed.")
     return " ".join(parts)
 
 

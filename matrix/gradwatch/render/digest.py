@@ -29,6 +29,9 @@ def digest(history: History) -> str:
     if count := len(history.signature_steps()):
         changes = wording.count(count, "change")
         blocks.append(f"`--all --each` adds {changes} of a signature or a default.")
+    if count := len(history.range_steps()):
+        changes = wording.count(count, "change")
+        blocks.append(f"It also adds {changes} of a range of values in which a gradient fails.")
     if len(history.speed_changes):
         blocks.append("Speed isn't shown here. `--op NAME` gives an operator's confirmed changes.")
     return "\n\n".join([*blocks, "`--all` lists every finding, with upstream's notes."])

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from gradwatch.analysis import changes, speed
 from gradwatch.model import Row
+from gradwatch.render.accuracy import CHANGE_FIELDS
 from gradwatch.render.data import Columns
 
 # A frame has these columns even if it has no rows.
 _UPSTREAM = ("upstream", "intended", "upstream_note", "threads")
+_SIGNATURES = ("signature_before", "signature_after")
 CHANGE_COLUMNS = tuple(
-    dict.fromkeys(
-        [*changes.PUBLIC, *_UPSTREAM, *speed.PUBLIC, "signature_before", "signature_after"]
-    )
+    dict.fromkeys([*changes.PUBLIC, *_UPSTREAM, *speed.PUBLIC, *_SIGNATURES, *CHANGE_FIELDS])
 )
 HISTORY_COLUMNS = (
     *("case", "op", "dtype", "expr", "revision", "impact", "way", "layout"),
@@ -31,10 +31,10 @@ SEARCH_COLUMNS = (
 # Every other column holds text. These types allow empty cells, since a row may lack a field.
 _DTYPES = {
     **dict.fromkeys(("adjacent", "founding", "own", "superseded", "repeats"), "boolean"),
-    **dict.fromkeys(("intended", "significant", "fallback"), "boolean"),
+    **dict.fromkeys(("intended", "significant", "fallback", "appears"), "boolean"),
     **dict.fromkeys(("ratio", "low", "high", "seconds_before", "seconds_after"), "float64"),
-    **dict.fromkeys(("bytes_before", "bytes_after"), "float64"),
-    **dict.fromkeys(("rounds", "similar"), "Int64"),
+    **dict.fromkeys(("bytes_before", "bytes_after", "upstream_gradient"), "float64"),
+    **dict.fromkeys(("rounds", "similar", "order"), "Int64"),
     **dict.fromkeys(("threads", "output", "grad", "flags"), "object"),
 }
 

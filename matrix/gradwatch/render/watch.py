@@ -27,6 +27,7 @@ class Explanation:
     blame: FindingBlame | None = None  # None if the run diverged, or no operator made the value
     has_diverged: bool = False
     advice: str = ""
+    range: str = ""  # a sentence on the range of the sweep that holds the call's values
 
 
 def text(finding: Finding, explanation: Explanation, case_file: Path | None, version: str) -> str:
@@ -40,6 +41,7 @@ def text(finding: Finding, explanation: Explanation, case_file: Path | None, ver
         [
             ("Cause", cause(finding, explanation)),
             ("Blame", finding_blame_text(explanation.blame) if explanation.blame else ""),
+            ("Range", explanation.range),
             ("Unseen", _blind_spots(finding)),
             ("Cure", explanation.advice),
         ],
@@ -109,6 +111,7 @@ def row(
         "cause": cause(finding, explanation),
         "is_torch": isinstance(explanation.blame, WrongInCall | TorchFormula),
         "blame": explanation.blame and finding_blame_text(explanation.blame),
+        "range": explanation.range or None,
         "advice": explanation.advice or None,
         "safe_form": _safe_form(finding, explanation) or None,
         "case_file": case_file and str(case_file),
@@ -131,7 +134,7 @@ def common_fields(finding: Finding | MissingGradient, place: CallSite, build: st
         "torch": build,
         "is_torch": False,
         "releases": [],
-        **dict.fromkeys(["blame", "safe_form", "case_file", "sample"]),
+        **dict.fromkeys(["blame", "range", "safe_form", "case_file", "sample"]),
     }
 
 

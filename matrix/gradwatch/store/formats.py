@@ -135,6 +135,18 @@ _FORMAT_10 = _FORMAT_9 | {
 
 _FORMAT_11 = _FORMAT_10 | {"cases": _FORMAT_10["cases"] | {"topic": _TEXT}}
 
+_EXAMPLE = {"point": pa.int32(), "part": pa.int32(), "got": pa.float64()}
+_FORMAT_12 = _FORMAT_11 | {
+    "accuracy": {
+        **dict.fromkeys(("revision", "op", "expr", "dtype", "error", "levels"), _TEXT),
+        "order": pa.int32(),
+        "upstream": pa.float64(),
+        "examples": pa.list_(pa.struct(_EXAMPLE)),
+        **_RUN,
+        **_EXECUTION,
+    }
+}
+
 # By version and table, the schema of a file.
 FORMATS = {
     version: {
@@ -154,6 +166,7 @@ FORMATS = {
             _FORMAT_9,
             _FORMAT_10,
             _FORMAT_11,
+            _FORMAT_12,
         ],
         1,
     )

@@ -34,6 +34,7 @@ SAME_MEASUREMENT = {
     "timings": [*SAME_TIMING, *BUILD],
     "comparisons": [*SAME_TIMING, "hardware", "cpu_model", *PAIRED_BUILDS],
     "names": ["module", *BUILD],
+    "accuracy": ["revision", "dtype", "order", "upstream", "hardware", *BUILD],
 }
 
 _warned_of: set[Path] = set()  # so that each file is warned of only once

@@ -52,6 +52,8 @@ class Upgrade:
         if command is not None:
             reached = reached_lines(command, history, diff.changes, uses, places)
             diff, places = replace(diff, changes=reached.changes), reached.places
+            if diff.ranges is not None:
+                diff = replace(diff, ranges=diff.ranges[diff.ranges["op"].isin(list(uses))])
         first, second = map(history.names, builds)
         apis = apis_of(usage, first, second, reached.imported if reached else ())
         if apis and ops:  # --op chooses among the APIs too, by the last part of their names

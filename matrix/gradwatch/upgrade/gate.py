@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from gradwatch.analysis import wording
 from gradwatch.analysis.diff import SAME_BUILD, Diff
 from gradwatch.errors import BadInput
-from gradwatch.model import API_CHANGED, API_REMOVED, Kind
+from gradwatch.model import API_CHANGED, API_REMOVED, RANGE, Kind
+from gradwatch.render.accuracy import NOT_SWEPT
 from gradwatch.render.signatures import NOT_RECORDED
 from gradwatch.upgrade.check import Place, UpgradeCheck
 from gradwatch.upgrade.comparison import Upgrade
 
 # The kinds of finding that fail a gate, unless it names its own.
 FAILING = (API_REMOVED, API_CHANGED, Kind.BROKE, Kind.FIXED, Kind.CHANGED, Kind.REMOVED)
-GATE_KINDS = (*FAILING, Kind.RANDOM)
+GATE_KINDS = (*FAILING, Kind.RANDOM, RANGE)
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Gate:
         if self.are_named and API_CHANGED in self.kinds:
             fails |= diff.signatures is not None and not diff.signatures.empty
             doubts += [NOT_RECORDED] * (diff.signatures is None)
-        return GateDecision(fails, doubts)
+        return GateDecision(fails or self._fails_on_ranges(diff), doubts)
 
     def judge_upgrade(self, upgrade: Upgrade, executions: Sequence[str]) -> GateDecision:
         """Judge the changes that a user's code meets, and that haven't been accepted."""
@@ -62,7 +63,10 @@ class Gate:
             self.failing_places(check) or check.open_changes["kind"].isin(self.kinds).any()
         )
         doubts = [*self._unchecked_code(upgrade), *self._uncompared(upgrade.diff, executions)]
-        return GateDecision(fails, doubts)
+        return GateDecision(fails or self._fails_on_ranges(upgrade.diff), doubts)
+
+    def _fails_on_ranges(self, diff: Diff) -> bool:
+        return RANGE in self.kinds and diff.ranges is not None and not diff.ranges.empty
 
     def failing_places(self, check: UpgradeCheck) -> list[Place]:
         """Return the open places that have a finding of one of this gate's kinds."""
@@ -102,6 +106,8 @@ class Gate:
         if not self.kinds:
             return []
         doubts = [each for each in diff.coverage.warnings if each.startswith(SAME_BUILD)]
+        if RANGE in self.kinds and diff.ranges is None:
+            doubts.append(NOT_SWEPT)
         if diff.coverage.unchecked_own:
             cases = wording.count(len(diff.coverage.unchecked_own), "case")
             doubts.append(

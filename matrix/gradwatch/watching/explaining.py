@@ -1,11 +1,13 @@
 """Explain a finding from the history: whether torch or the code is at fault, and the cure."""
 
 import re
+from dataclasses import replace
 
 from gradwatch.analysis.blame import (
     FindingBlame,
     TorchFormula,
     WatchedBuild,
+    WrongInCall,
     blame_by_fault,
     blame_by_replay,
 )
@@ -17,6 +19,7 @@ from gradwatch.render import timelines
 from gradwatch.render.watch import Explanation
 from gradwatch.watching import causes
 from gradwatch.watching.faults import builds_like, version_in
+from gradwatch.watching.ranges import cited_range
 from gradwatch_suites.agent import messages as m
 from gradwatch_suites.agent.messages import Finding
 from gradwatch_suites.core.case import BOUNDARY, Case
@@ -53,9 +56,16 @@ class Explainer:
         self._build = WatchedBuild(version_in(build), builds_like(history.builds, build))
 
     def explain(self, finding: Finding) -> Explanation:
-        """Look for a known fault of torch, then for a case with the same cause, then for advice."""
         if causes.has_diverged(finding):
             return Explanation(has_diverged=True, advice=_LOWER_THE_RATE)
+        explanation = self._from_the_cases(finding)
+        if isinstance(explanation.blame, TorchFormula | WrongInCall):
+            cited = cited_range(self._history.accuracy, self._build.version, finding)
+            return replace(explanation, range=cited)
+        return explanation
+
+    def _from_the_cases(self, finding: Finding) -> Explanation:
+        """Look for a known fault of torch, then for a case with the same cause, then for advice."""
         dtype, is_computed = finding.origin.dtype, finding.reason not in m.GIVEN
         if fault := self._matching_fault(finding):
             return _from_case(fault, blame_by_fault(fault, finding.device))

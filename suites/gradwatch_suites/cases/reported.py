@@ -9,6 +9,7 @@ from mpmath import mp
 from gradwatch_suites.cases.idioms import each
 from gradwatch_suites.cases.linear_algebra import det
 from gradwatch_suites.cases.normalisation import attention
+from gradwatch_suites.core.case import FUNC_WAYS, WAYS
 from gradwatch_suites.generators.declare import Repeated, case, excused, safe_form
 from gradwatch_suites.generators.variants import Treatment
 from gradwatch_suites.oracle.answers import Derived, FiniteDifferences
@@ -152,6 +153,13 @@ reported(
     "(x.new_tensor([1.0, 0.0]),))[1]",
     lambda x: 1.5 / (((x[0] - x[1]) / 2) ** 2 + 3) ** 1.5, x=[2, 0], impact="ordinary",
 )
+for (mode, order), way in WAYS.items():
+    if way in FUNC_WAYS:
+        reported(
+            f"det-scaled-identity-{way}", "det", "at a multiple of the identity",
+            "torch.linalg.det(x)", FiniteDifferences(), x=[[3, 0], [0, 3]], probed=True, mode=mode,
+            order=order, dtypes=["float32"],
+        )
 reported(
     "rrelu-checkpoint", "rrelu", "in training",
     "F.rrelu(x, 0.25, 0.25, training=True)", each(lambda x: max(x, x / 4)), x=[-2, 3, -1],

@@ -46,7 +46,7 @@ _LACKING_IN_BUILT_IN_CASE = re.compile(
 # By the way of differentiating, how a build says that it can't take an operator that way.
 _LACKING_IN_TRANSFORM = re.compile(
     r"vmap: |vmap over |[Bb]atching rule|functorch transforms|got a batched tensor"
-    r"|doesn't have storage"
+    r"|doesn't have storage|[Ss]parse"  # torch.func takes no sparse tensors
 )
 _LACKING_IN_WAY = {
     **dict.fromkeys(TRANSFORMS, _LACKING_IN_TRANSFORM),
