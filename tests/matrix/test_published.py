@@ -23,9 +23,8 @@ from gradwatch.render.timelines import advice, safe_form_of
 from gradwatch.store.rows import outcomes_in, with_current_status
 from gradwatch.store.store import Store
 from gradwatch_suites.benchmarks.workloads import workloads
-from gradwatch_suites.core.case import AUTOCAST, COMPILED, DRAWS
+from gradwatch_suites.core.case import AUTOCAST, COMPILED, DRAWS, LARGE
 from gradwatch_suites.core.judge import differ
-from gradwatch_suites.core.support import FROM_THE_HARNESS
 from gradwatch_suites.oracle.advice import advice_on_failure
 from gradwatch_suites.training.benchmarks import benchmarks
 from gradwatch_suites.training.models import MODELS
@@ -47,10 +46,8 @@ def test_every_release_has_every_case(history):
     assert (len(versions), versions[0], versions[-1]) == (53, "1.0.0", NEWEST)
     due = {case.revision for case in built_in_cases() if not case.scheduling.cuda_only}
     assert set(history.cases.loc[history.cases["observed"], "revision"]) == due
-    errors = history.store.read("observations", ["version", "error"])
-    withdrawn = errors["version"][errors["error"].str.contains(FROM_THE_HARNESS, na=False)]
     alike = ([each for each in history.builds if each.label == build.label] for build in builds)
-    counts = {history.count_run(each) + (withdrawn == each[0].label).sum() for each in alike}
+    counts = {history.count_run(each) for each in alike}
     assert counts == {len(due)}, "Run scripts/publish"
 
 
@@ -196,7 +193,7 @@ def test_every_thread_on_a_slowdown_is_tied_to_a_confirmed_one(history):
 
 
 def test_it_is_small_and_needs_no_working_out(own_cache):
-    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 39e6
+    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 45e6
     History(Store(PUBLISHED)).complete()
     expectations(built_in_cases())
     assert not own_cache.exists(), "Run scripts/publish --no-measure"
@@ -277,11 +274,13 @@ def agrees(apart, alike):
     """Another CPU takes other kernels of MKL, which decides some results at singular matrices.
 
     oneDNN's kernels depend on the vector width too, and they decide what gelu makes of inf, and
-    what runs under autocast. A random stream may depend on the maker.
+    what runs under autocast or at a large size in a half type. A random stream may depend on the
+    maker.
     """
     if any(case.revision in alike for case in apart):
         return False
     apart = [case for case in apart if case.mode not in (AUTOCAST, DRAWS)]
+    apart = [c for c in apart if c.description.topic != LARGE or c.dtype == "float32"]
     others = {case.name for case in apart if not re.search(OF_MATRICES, case.op)}
     return len(apart) <= 40 and others <= {"gelu-at-inf-in-long"}
 

@@ -121,7 +121,9 @@ def test_a_trap_has_advice_and_is_never_blamed(history):
     assert "wrong" not in {r.verdict for case in traps for _, r in history.results_of(case)}
     assert "use_reentrant=False" in gradwatch("history", "checkpoint-reentrant-under-grad").stdout
     error = "one of the variables needed for gradient computation has been modified by an inplace"
-    assert "backward-" in gradwatch("search", f"RuntimeError: {error} operation").stdout
+    assert (
+        "[backward-" in gradwatch("search", f"RuntimeError: {error} operation", "--limit=1").stdout
+    )
 
 
 def test_a_program_that_gives_other_gradients_is_wrong():

@@ -38,7 +38,6 @@ def reference_of(function, elementwise):
             **dict.fromkeys(("norm", "vector_norm", "cdist"), lambda v: references.norm(v, p)),
             "normalize": lambda v: references.normalize(v)[0],
             "cosine_similarity": lambda v: references.cosine(v, np.array([mp.one, mp.zero])),
-            "prod": mp.fprod,
             "softmax": lambda v: references.softmax(v)[0],
             "log_softmax": lambda v: v[0] - references.logsumexp(v),
             "cross_entropy": lambda v: references.logsumexp(v) - v[1],

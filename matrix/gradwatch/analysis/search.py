@@ -41,6 +41,7 @@ from gradwatch_suites.core.case import (
     COMPILED,
     COMPOSITION,
     EAGER,
+    ENGINE,
     EXTREME,
     NO_DERIVATIVE,
     PLAIN_WAYS,
@@ -244,6 +245,7 @@ class Searcher:
             compiled[f"verdict_{side}"] == Verdict.WRONG for side in ("before", "after")
         )
         miscompiled = self._mask_of(compiled["case_id"][there & ~eager])
+        has_a_part = is_chosen | (cases["op"] == op).to_numpy() & self._is_composed
         counted = (
             is_first,
             is_first & now,
@@ -251,8 +253,8 @@ class Searcher:
             is_usual & ~is_first & now,
             is_chosen & self._is_extreme & now,
             is_first & ever & ~now,
-            is_chosen & self._is_compiled,
-            is_chosen & miscompiled,
+            has_a_part & self._is_compiled,
+            has_a_part & miscompiled,
         )
         return OperatorRecord(
             op, self._newest, symptoms, has_gradient, *(int(each.sum()) for each in counted)
@@ -406,8 +408,10 @@ class Searcher:
         best = [code for code, count in counts.items() if 2 * count > max(counts.values())]
         results = np.flatnonzero(np.isin(codes, best) & build_results.given)
         is_quoted = self._mask_of(self._case_of[results])
+        # An error that a documented trap gives is far more often that trap than a fault of torch.
+        is_a_trap = self._is_described & (self._cases["topic"] == ENGINE).to_numpy()
         return match._replace(
-            scores=match.scores + _ERROR * is_quoted,
+            scores=match.scores + _ERROR * is_quoted * (1 + is_a_trap),
             is_hit=match.is_hit | is_quoted,
             # Most errors have other causes than the suite's, so an error needs its operator too.
             can_blame=match.can_blame | (is_quoted & (self._is_described | match.has_op)),

@@ -39,7 +39,15 @@ _INDENTED: Row = {
     "break_on_hyphens": False,
 }
 _SHOWN = 4  # operators for each pair of builds
-_NUMBER = re.compile(r"(?<![\w.])(?<!torch )-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\.?\w)", re.IGNORECASE)
+_NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
+# A number is an input only in a call's brackets, or after a word that says so.
+_INPUTS = re.compile(
+    r"(?:\w\(|(?:\bat|\bof|\b[xy] ?=|inputs?|values?|logits?|near|around) ?[(\[]?)"
+    rf"\[?({_NUMBER}(?:, ?{_NUMBER})*)(?!\.?\w| (?:epoch|step|iter|gpu|layer|batch|sample))",
+    re.IGNORECASE,
+)
+_NO_INPUT = re.compile(r"(?i)\b(shape|size|rate|lr|decay|eps|scale)\b(?: of)?\W*[-\d.e, ]+")
+_VERSION = re.compile(r"(?i)(?:torch\W*|\b(?=\d\.\d+\.\d))([12]\.\d+)(\.\d)?")
 
 
 def public_rows(changes: pd.DataFrame) -> list[Row]:
@@ -80,11 +88,11 @@ def where(row: Row) -> str:
     """Say which values a range has, such as "for x from 4.5 to 5.5"."""
     bounds = row["bounds"].items()
     spans = " and ".join(f"{name} {span_text(a, b, row['dtype'])}" for name, (a, b) in bounds)
-    return (
-        f"for {spans}"
-        if row["share"] == 1
-        else f"at {_percent(row['share'])} of the values with {spans}"
-    )
+    if len(bounds) > 1:  # the edges lie somewhere before the next pair of the grid
+        return f"at {_percent(row['share'])} of the pairs tried with {spans}"
+    if row["share"] == 1:
+        return f"for {spans}"
+    return f"at {_percent(row['share'])} of the values with {spans}"
 
 
 def example(row: Row) -> str:
@@ -146,7 +154,7 @@ def ranges_text(rows: Sequence[Row]) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{min(max(round(100 * share), 1), 99)}%"
+    return "all" if share == 1 else f"{min(max(round(100 * share), 1), 99)}%"
 
 
 def citation(
@@ -176,7 +184,10 @@ def citation(
 
 def notes_on(question: str, hits: Hits, accuracy: Accuracy) -> list[str]:
     """Cite the range that holds a value which a question gives for an operator, if there is one."""
-    numbers = [value for value in map(float, _NUMBER.findall(question)[:8]) if math.isfinite(value)]
+    given = ",".join(_INPUTS.findall(_NO_INPUT.sub("", question))).split(",")[:8]
+    numbers = [value for value in map(float, filter(None, given)) if math.isfinite(value)]
+    named = _VERSION.search(question)
+    version = named and Version(named[1] + (named[2] or ".99"))
     order = 2 if any(topic.stem == "twic" for topic in hits.query.topics) else 1
 
     def points(function: SweptFunction) -> Iterator[Sequence[float]]:
@@ -190,4 +201,4 @@ def notes_on(question: str, hits: Hits, accuracy: Accuracy) -> list[str]:
         for dtype in hits.query.dtypes or ["float32"]
         for values in points(FUNCTIONS[revision])
     ]
-    return list(filter(None, [citation(accuracy, None, asked, KINDS)]))
+    return list(filter(None, [citation(accuracy, version, asked, KINDS)]))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 from gradwatch.analysis.blame import (
     FindingBlame,
@@ -20,6 +21,7 @@ from gradwatch.render.watch import Explanation
 from gradwatch.watching import causes
 from gradwatch.watching.faults import builds_like, version_in
 from gradwatch.watching.ranges import cited_range
+from gradwatch_suites.accuracy.levels import UPSTREAMS
 from gradwatch_suites.agent import messages as m
 from gradwatch_suites.agent.messages import Finding
 from gradwatch_suites.core.case import BOUNDARY, Case
@@ -59,9 +61,13 @@ class Explainer:
         if causes.has_diverged(finding):
             return Explanation(has_diverged=True, advice=_LOWER_THE_RATE)
         explanation = self._from_the_cases(finding)
+        cite = partial(cited_range, self._history.accuracy, self._build.version, finding)
         if isinstance(explanation.blame, TorchFormula | WrongInCall):
-            cited = cited_range(self._history.accuracy, self._build.version, finding)
-            return replace(explanation, range=cited)
+            return replace(explanation, range=cite(1.0))
+        # The replay takes an upstream gradient of 1. Under a smaller one the true gradient may fit.
+        is_steep = finding.replay is not None and finding.replay.outcome == m.SLOPE_TOO_LARGE
+        if is_steep and (cited := cite(min(UPSTREAMS))):
+            return replace(explanation, blame=None, range=cited)
         return explanation
 
     def _from_the_cases(self, finding: Finding) -> Explanation:

@@ -18,14 +18,14 @@ from gradwatch_suites.agent.messages import BACKWARD, Finding
 _MOST_POINTS = 64
 
 
-def cited_range(accuracy: Accuracy, version: str, finding: Finding) -> str:
+def cited_range(accuracy: Accuracy, version: str, finding: Finding, upstream: float) -> str:
     """Cite the range that holds the values of the call at a finding's origin, if there is one."""
     table, origin = finding.case_table, finding.origin
     if not table or origin.phase != BACKWARD or table["dtypes"][0] not in DTYPES:
         return ""
     tensors = [np.array(values, float) for values in table["inputs"].values()]
     points = [
-        (MapKey(revision, table["dtypes"][0], 1, 1.0), values)
+        (MapKey(revision, table["dtypes"][0], 1, upstream), values)
         for revision in revisions_of(operators_of(table["op"]))
         if FUNCTIONS[revision].fits(table["expr"])
         for values in _points(FUNCTIONS[revision], tensors)

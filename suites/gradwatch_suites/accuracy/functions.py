@@ -386,7 +386,8 @@ unary("binary_cross_entropy_with_logits", lambda x: (sigmoid(x), bell(x)), f"F.b
 unary("soft_margin_loss", lambda x: (-sigmoid(-x), bell(x)), f"F.soft_margin_loss(x, {ONES}, {EACH})")
 unary("hinge_embedding_loss", lambda x: (-1.0 * (x < 1), 0), f"F.hinge_embedding_loss(x, -{ONES}, {EACH})")
 
-# Reductions and normalisations of the vector [x, y]
+# Reductions and normalisations of the vector [x, y]. prod isn't among them, since one zero anywhere
+# in a tensor makes it take another formula for all the rows.
 
 
 def first_of_the_unit_vector(x: Array, y: Array) -> tuple[Array, ...]:
@@ -421,7 +422,6 @@ for p in (2, 3):
 binary("cdist", p_norm(2), f"torch.cdist({PAIR}, x.new_zeros(1, 2), compute_mode='donot_use_mm_for_euclid_dist')[:, 0]", off_the_origin)
 binary("normalize", first_of_the_unit_vector, f"F.normalize({PAIR})[:, 0]", above(1e-12))
 binary("cosine_similarity", first_of_the_unit_vector, f"F.cosine_similarity({PAIR}, torch.stack([{ONES}, {ZEROS}], 1))", above(1e-8))
-binary("prod", lambda x, y: (y, x, 0, 1, 0), f"{PAIR}.prod(1)")
 binary("std", of_the_difference(lambda gap: (sign(gap) / ROOT_2, 0)), f"{PAIR}.std(1)", lambda x, y: x != y)
 binary("var", of_the_difference(lambda gap: (gap, 1)), f"{PAIR}.var(1)")
 binary("logsumexp", logaddexp(1), f"{PAIR}.logsumexp(1)")

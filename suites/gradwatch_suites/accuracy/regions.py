@@ -100,7 +100,7 @@ def appearing(before: Levels, after: Levels, kind: str, dtype: str) -> Mask:
     """Mark the points at which a kind of failure is new, and not just by rounding."""
     # Where digits cancel, each build is off in its own way, and rough results lie all around.
     was_near = failing(before, kind) | ((before == ROUGH) & (kind == LOST))
-    is_new = failing(after, kind) & ~was_near
+    is_new: Mask = failing(after, kind) & ~was_near
     if is_new.any():
         is_new &= ~widened(was_near, dtype)
     if kind == LOST and is_new.sum() < _FEWEST_LOST:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Sequence
 from .expectation import ACCURACY, DIFFERENCES, Expectation, ExpectedValue
 from .finite_differences import (
     KINK,
+    NOISE,
     OPEN_KINK,
     has_right_sums_at_kink,
     redistributed_over_rows,
@@ -20,6 +21,10 @@ from .outcome import SHORTEST_HANG, Outcome
 from .support import is_deliberate, is_internal
 
 INACCURATE = "This is off, but by no more than rounding and cancellation can explain here."
+_TOO_SMALL = (
+    "This is far from what differences give. But the gradient is so small that larger terms may "
+    "have cancelled to it. Scale the expression up, or try float32, to tell that from a fault."
+)
 _SHARED_MEMORY = (
     "The rows of an expanded input are the same memory. This gradient is right in its sum over "
     "them, and no rule says how that is shared out."
@@ -67,6 +72,8 @@ def _judge_by_finite_differences(expected: Expectation, outcome: Outcome) -> Jud
     excuse = _excuse_for(expected, outcome) if judgement.verdict == "wrong" else ""
     if excuse:
         return Judgement("unspecified", excuse)
+    if judgement.reason == INACCURATE and expected.sizes and _has_no_digit(expected, outcome):
+        return Judgement("unspecified", _TOO_SMALL)
     if expected.rule != KINK or judgement.verdict == "wrong" or outcome.status != "ran":
         return judgement
     assert outcome.probe and outcome.grad
@@ -75,6 +82,13 @@ def _judge_by_finite_differences(expected: Expectation, outcome: Outcome) -> Jud
     if expected.excuse:
         return Judgement("unspecified", expected.excuse)
     return Judgement("wrong", expected.reason)
+
+
+def _has_no_digit(expected: Expectation, outcome: Outcome) -> bool:
+    """Say whether a gradient is off by a large part of a true one that isn't just noise."""
+    pairs = [(got, each.value) for got, each in zip(outcome.flat_grad, expected.grad or ()) if each]
+    size = max((abs(true) for _, true in pairs), default=0)
+    return size > 16 * NOISE[1] and any(abs(got - true) > size / 4 for got, true in pairs)
 
 
 def _excuse_for(expected: Expectation, outcome: Outcome) -> str:

@@ -10,7 +10,7 @@ import traceback
 from typing import Any, Sequence
 from unittest import mock
 
-from gradwatch_suites.core.case import AUTOCAST, TRANSFORMS, Case
+from gradwatch_suites.core.case import AUTOCAST, LARGE, TRANSFORMS, Case
 from gradwatch_suites.core.outcome import FAULT, Outcome
 from gradwatch_suites.core.support import IMPORTING, NO_TANGENT, WITHOUT_TANGENTS, status_of_error
 from gradwatch_suites.runner import gpu
@@ -19,6 +19,7 @@ from gradwatch_suites.runner.probing import probe
 from gradwatch_suites.runner.program import Program, program
 
 _ERROR_LENGTH = 300
+_NO_SUMMARY = "a large case is summarised by a norm, which this release gets wrong on two threads"
 
 # The machine's limits, which are no behaviour of torch's.
 _EXHAUSTED = re.compile(r"(?i)out of memory|can't allocate memory|not enough memory|bad_alloc")
@@ -33,6 +34,8 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 def observe(case: Case, device: str, with_probe: bool = True) -> Outcome:
     """Run a case, and then find out what else is needed to judge and to explain its outcome."""
+    if case.description.topic == LARGE and _version() == "1.0.0":
+        return Outcome("unsupported", error=_NO_SUMMARY)
     outcome = _run(case, device)
     if case.mode == "forward" and _lacks_forward_mode(outcome):
         return outcome._replace(status="unsupported", stage="backward", error=NO_TANGENT, grad=None)
@@ -47,10 +50,14 @@ def observe(case: Case, device: str, with_probe: bool = True) -> Outcome:
 
 def _lacks_forward_mode(outcome: Outcome) -> bool:
     """Say whether zeros came from the release that has dual tensors, but hardly any formula."""
+    has_zeros = not all(map(any, (outcome.grad or {}).values()))
+    return has_zeros and _version().startswith(WITHOUT_TANGENTS)
+
+
+def _version() -> str:
     import torch
 
-    has_zeros = not all(map(any, (outcome.grad or {}).values()))
-    return has_zeros and torch.__version__.startswith(WITHOUT_TANGENTS)
+    return str(torch.__version__)
 
 
 def _run(case: Case, device: str) -> Outcome:

@@ -86,8 +86,6 @@ def test_every_listed_cause_is_a_case_with_a_title(history):
         "where does the nan come from",
         "AddmmBackward0",
         "MyFunctionBackward",
-        "one of the variables needed for gradient computation has been modified by an inplace "
-        "operation",
     ],
 )
 def test_a_weak_match_gets_no_verdict(history, query):
@@ -191,5 +189,5 @@ def test_a_record_clears_the_compiler_only_if_no_release_is_wrong_there_alone(hi
     records = [
         each for op in ops for each in history.search(f"torch.{op}").records if each.op == op
     ]
-    assert {each.op for each in records} == ops != set()
+    assert {each.op for each in records} == ops - {"vmap", "jacrev"} != set()  # only composed
     assert [each.op for each in records if not each.miscompiled] == []

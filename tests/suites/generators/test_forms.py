@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gradwatch.analysis.suite import built_in_cases
-from gradwatch_suites.core.case import LAYOUTS, UPSTREAM, WAYS
+from gradwatch_suites.core.case import FUNC_WAYS, LAYOUTS, UPSTREAM, WAYS
 from gradwatch_suites.generators import forms
 
 
@@ -33,8 +33,10 @@ def test_each_form_runs_in_every_way_and_layout():
             by_form.setdefault(case.name.split("-")[1], []).append(case)
     assert len(by_form) >= 4
     assert sum(any(case.way == "autocast" for case in cases) for cases in by_form.values()) >= 3
+    assert {case.way for case in next(iter(by_form.values()))} >= set(FUNC_WAYS)
     for cases in by_form.values():
-        assert {case.way for case in cases} | {"autocast"} == set(WAYS.values()) - {"none"}
+        ways = {case.way for case in cases} | {"autocast", *FUNC_WAYS}
+        assert ways == set(WAYS.values()) - {"none"}
         due = {whose + layout for whose in ("", UPSTREAM) for layout in LAYOUTS}
         assert {case.layout for case in cases} >= due - {"expanded"}  # a batch of one has no rows
 

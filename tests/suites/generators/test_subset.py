@@ -10,7 +10,7 @@ from gradwatch_suites.runner.program import graph_key
 
 def test_about_two_thousand_whole_graphs_reach_every_operator():
     cases = built_in_cases()
-    subset = compiled_subset(cases)
+    subset = [case for case in compiled_subset(cases) if not case.description.topic]
     points = Counter(map(graph_key, subset))
     assert 1800 < len(points) < 2200
     assert {case.op for case in subset} == {case.op for case in cases if case.condition}
@@ -18,6 +18,7 @@ def test_about_two_thousand_whole_graphs_reach_every_operator():
     assert {case.dtype for case in subset} == {"float32", "bfloat16"}
     for name in ("std-tiny", "avg-pool-ceil", "unfold-gap-inplace", "std-where-squares-overflow"):
         assert built_in(name) in subset
+    assert {case.way for case in compiled_subset(cases)} == {"reverse", "autocast"}
     of_std = [case for case in subset if case.op == "std"]
     assert compiled_subset(built_in_cases(["std"])) == of_std
 

@@ -55,7 +55,7 @@ def test_the_chosen_values_never_change_since_stored_revisions_depend_on_them():
         ("inputs.x = { shape = [100000, 100000] }", "past the limit"),
         ("inputs.x = { shape = [2] }\ngrad.x = [1, 1]", "grad needs values"),
         ("inputs.x = { shape = [2] }\ntypes.x = 'long'", "needs a range"),
-        ("inputs.x = { shape = [501] }\njudge = 'differences'", "at most 500"),
+        (f"inputs.x = {[1] * 501}\njudge = 'differences'", "at most 500"),
         ("inputs.x = [1]\njudge = 'difference'", "Did you mean differences"),
         ("inputs.x = [1]\njudge = 'differences'\ngrad.x = [1]", "either grad or judge"),
     ],
