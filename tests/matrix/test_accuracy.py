@@ -182,9 +182,9 @@ def test_changes_and_diff_have_ranges_but_only_a_gate_that_names_them_fails(publ
 
 
 def test_bisect_finds_the_published_changes(published, releases, tmp_path):
-    steps = published.steps(["hypot"])
+    steps = published.steps(["sinh"])
     options = ["--ranges", "--json", "--no-nightlies", "--output", tmp_path]
-    rows = strict_json(gradwatch("bisect", "hypot", *options, releases).stdout)
+    rows = strict_json(gradwatch("bisect", "sinh", *options, releases).stdout)
     assert {row["after"] for row in rows} == set(steps["after"]) != set()
     assert list(tmp_path.rglob("range_check.py"))
 

@@ -193,7 +193,7 @@ def test_every_thread_on_a_slowdown_is_tied_to_a_confirmed_one(history):
 
 
 def test_it_is_small_and_needs_no_working_out(own_cache):
-    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 45e6
+    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 41e6
     History(Store(PUBLISHED)).complete()
     expectations(built_in_cases())
     assert not own_cache.exists(), "Run scripts/publish --no-measure"
@@ -209,7 +209,16 @@ def test_it_holds_only_releases_and_no_path(history):
 def test_patch_releases_change_little(history):
     found = findings(history.changes().query("kind != 'added'"))
     patches = found.loc[~found["after"].str.endswith(".0"), "after"]
-    assert set(patches) == {"1.0.1", "1.3.1", "1.5.1", "1.8.1", "1.12.1", "2.0.1", "2.1.2"}
+    assert set(patches) == {
+        "1.0.1",
+        "1.3.1",
+        "1.5.1",
+        "1.8.1",
+        "1.12.1",
+        "1.13.1",
+        "2.0.1",
+        "2.1.2",
+    }
 
 
 def test_every_thread_is_tied_to_something_measured(history):
