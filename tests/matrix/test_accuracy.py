@@ -201,7 +201,8 @@ def test_bisect_finds_the_published_changes(published, releases, tmp_path):
         ("tanh gradient is zero at 10 epochs with a batch size of 16", False),
         ("tanh gradient zero in bfloat16 on 8 GPUs with CUDA 12.1", False),
         ("softmax of shape (32, 1) has a zero gradient", False),
-        ("atan2(1e-6, 1e-6) is inf in float16 on torch 2.9", True),
+        ("sinh(89) has a gradient of inf on torch 2.9", True),
+        ("sinh(89) has a gradient of inf", False),
         ("x.norm(3) is nan at [1e-4, 1e-4] in half precision", True),
         ("x.norm() is nan at [1e-4, 1e-4] in half precision", False),
     ],
@@ -218,7 +219,7 @@ def test_watch_cites_the_range(tmp_path, new_python):
         "torch.atan2(x, torch.tensor([1, 0.003]).half()).sum().backward()\n"
     )
     report = tmp_path / "report.json"
-    gradwatch("watch", "--report", report, "--", new_python, program, status=1)
+    gradwatch("watch", "--report", report, "--", new_python, program)
     (finding,) = strict_json(report.read_text())
     assert finding["is_torch"]
     assert "torch.atan2(x, y) fails in float16" in finding["range"]

@@ -66,8 +66,9 @@ def test_the_example_of_the_docs():
 def test_a_frame_has_the_rows_of_the_command(call, arguments):
     frame, rows = call(), json.loads(command(*arguments.split(), "--json").stdout)
     assert_same_rows(frame, rows)
-    of_signatures = {"signature_before", "signature_after"}  # which a frame has even without a row
-    always = of_signatures if arguments.startswith(("changes", "diff")) else set()
+    rare = {"signature_before", "signature_after"}  # which a frame has even without a row
+    rare |= {"failure", "appears", "order", "upstream_gradient"}
+    always = rare if arguments.startswith(("changes", "diff")) else set()
     assert set(frame.columns) == {name for row in rows for name in row} | always
 
 

@@ -129,6 +129,7 @@ def test_each_setup_has_a_reproducer_that_gives_the_published_values(new_python,
 def test_autocast_shows_which_operators_go_down_and_which_go_up(history):
     def types(op):
         cases = [c for c in built_in_cases([op]) if c.mode == AUTOCAST and c.dtype == "bfloat16"]
+        cases = [case for case in cases if not case.description.topic]
         return {history.results_of(case)[-1][1].outcome.output_type for case in cases} - {None}
 
     assert (types("linear"), types("mse_loss")) == ({"bfloat16"}, {"float32"})

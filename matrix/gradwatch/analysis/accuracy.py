@@ -124,7 +124,7 @@ class Accuracy:
             inside = [each for each in steps["after"].unique() if low < Version(each) <= high]
             steps = steps[steps["after"].isin(inside) & steps["revision"].isin(revisions)]
             if after.previous == before.identity.version or steps.empty:
-                return steps
+                return steps[steps["adjacent"]]  # of any other, the first build has no map
             changed = set(steps[["revision", "dtype", "order"]].itertuples(False, None))
             maps = self.maps(pair, set(steps["revision"]))
             maps[after] = {key: each for key, each in maps[after].items() if key[:3] in changed}

@@ -43,6 +43,7 @@ class WatchFinding:
     sample: int | None = dataclasses.field(repr=False)
     test: str | None = dataclasses.field(repr=False)
     answer: str = dataclasses.field(repr=False)
+    range: str | None = dataclasses.field(repr=False, default=None)
 
     def __str__(self) -> str:
         return self.answer

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from gradwatch.analysis import wording
 from gradwatch.analysis.accuracy import Accuracy, Maps, SweptBuild, changes_of, maps_in
 from gradwatch.analysis.error_maps import MapKey
 from gradwatch.bisect import handover
@@ -114,7 +115,8 @@ class RangeSubject(Subject):
 
     def change(self, before: Build, after: Build) -> tuple[str, str]:
         first, *others = self._changes(before, after) or [{"sentence": "no range differs"}]
-        return RANGE, first["sentence"] + f". {len(others)} more ranges change" * bool(others)
+        more = f" (and {wording.count(len(others), 'more range')})" if others else ""
+        return RANGE, first["sentence"] + more
 
     def reproducer(self) -> str:
         builds = sorted((b for b in self.results if self.results[b].value), key=specs.version)

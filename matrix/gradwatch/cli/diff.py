@@ -222,7 +222,7 @@ def _show_upgrade(upgrade: Upgrade, gate: Gate, layout: _Layout, steps: list[str
         speeds = significant_speeds(found)
         rows = report.rows(check, speeds if upgrade.is_timed else speeds[:0], first, second)
         ranges = [] if found.ranges is None else accuracy.public_rows(found.ranges)
-        print(data.as_json(rows + [row | {"places": []} for row in ranges]))
+        print(data.as_json(rows + [row | {"used_in": []} for row in ranges]))
     elif layout.form == DiffFormat.github:
         _print("\n".join(report.annotations(check, second, gate.failing_places(check))))
     else:

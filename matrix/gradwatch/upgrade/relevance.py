@@ -17,7 +17,7 @@ from gradwatch.analysis.history import History
 from gradwatch.upgrade.data_flow import is_literal, number, why_no_gradient, why_no_tensor
 from gradwatch.upgrade.scenarios import ScenarioRules, is_a_scenario
 from gradwatch.upgrade.uses import Usage, Use
-from gradwatch_suites.core.case import AUTOCAST, EXTREME, NO_DERIVATIVE, Case
+from gradwatch_suites.core.case import AUTOCAST, COMPOSITION, EXTREME, NO_DERIVATIVE, Case
 
 _FORWARD = "forward mode", "jvp|jacfwd|forward_ad|hessian|linearize|hvp"
 _SECOND = "second derivatives", r"create_graph|hessian|hvp|vhp|^torch\.func$|gradgradcheck"
@@ -92,7 +92,9 @@ class RelevanceRules:
             found[at] = None if at in self._in_forward else no_gradient
             if found[at] or case.own:
                 continue
-            if is_a_scenario(case):
+            if _only_fuses(case) and not self._usage.compiles:
+                found[at] = "the case is of several operators, which only a compiler would fuse"
+            elif is_a_scenario(case):
                 found[at] = self._unused_feature(case) or self._scenarios.why_unlike(case, use)
             else:
                 found[at] = cleared or self._unused_feature(case) or _missing_from_call(case, shape)
@@ -121,6 +123,12 @@ class RelevanceRules:
             if (key, value) in self._unchanged[op]:
                 return f"no case with {key}={value!r} changed"
         return None
+
+
+def _only_fuses(case: Case) -> bool:
+    """Say whether a case just composes operators. In eager mode their own cases tell its change."""
+    is_plain = not case.setup and "torch.func" not in case.expr
+    return case.description.topic == COMPOSITION and is_plain
 
 
 def _missing_from_call(case: Case, shape: CallShape | None) -> str | None:

@@ -109,6 +109,8 @@ def _least_length(call: Call) -> int:
 
 def _small_call(origin: Origin, name: str) -> tuple[Call | None, dict[str, Any] | None]:
     """Return a small call that reproduces an origin, and its table for a case file."""
+    if torch._C._functorch.peek_interpreter_stack():  # inside a transform, nothing can be replayed
+        return None, None
     record = origin.record
 
     def reproduces(call: Call) -> bool:
