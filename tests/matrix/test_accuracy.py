@@ -210,6 +210,7 @@ def test_bisect_finds_the_published_changes(published, releases, tmp_path):
 def test_search_cites_the_range_of_a_value(question, is_cited):
     done = gradwatch("search", question)
     assert ("lies in a range where torch's formula" in done.stdout + done.stderr) == is_cited
+    assert not (is_cited and "may lie in an earlier operator" in done.stdout + done.stderr)
 
 
 def test_watch_cites_the_range(tmp_path, new_python):

@@ -8,9 +8,7 @@ from gradwatch.analysis import wording
 from gradwatch.analysis.history import History
 from gradwatch.analysis.search import Hits
 from gradwatch.errors import BadInput
-from gradwatch.render import accuracy
-from gradwatch.render.search import WATCH, WEAK, Answer, answers, notes, wants_watching
-from gradwatch.render.signatures import notes_on
+from gradwatch.render.search import WATCH, WEAK, Answer, all_notes, answers, wants_watching
 from gradwatch_app import markup, tables
 from gradwatch_app.choice import text_box
 from gradwatch_app.markup import Html, tag
@@ -32,8 +30,7 @@ def show(history: History) -> None:
         markup.show(markup.notice(str(error)))
         return
     markup.title(f"Search: {query[:60]}")
-    cited = accuracy.notes_on(query, hits, history.accuracy) + notes_on(query, history.signatures)
-    notice: list[str] = [" ".join([*cited, *notes(hits)])]
+    notice: list[str] = [" ".join(all_notes(history, query, hits))]
     if hits.nearest:
         nearest = markup.joined(markup.link(op, "search", q=op) for op in hits.nearest)
         notice += [" Did you mean ", nearest, "?"]

@@ -6,7 +6,7 @@ from gradwatch.analysis.history import History
 from gradwatch.analysis.search import Hits
 from gradwatch.errors import BadInput
 from gradwatch.model import Row
-from gradwatch.render import accuracy, search, signatures
+from gradwatch.render import search
 from gradwatch.render.notices import nothing_measured
 
 DEFAULT_ROWS = 25  # cases in JSON or in a frame, unless a limit is given
@@ -33,8 +33,7 @@ def search_cases(history: History, text: str, limit: int) -> CaseSearch:
         raise BadInput(nothing_measured(history))
     hits = history.search(text)
     answers = search.answers(history, hits, hits.cases.groupby("yours").head(limit))
-    notes = [*signatures.notes_on(text, history.signatures), *search.notes(hits)]
-    notes = accuracy.notes_on(text, hits, history.accuracy) + notes
+    notes = search.all_notes(history, text, hits)
     if hits.nearest:
         notes.append(f"Did you mean {' or '.join(hits.nearest)}?")
     return CaseSearch(hits, answers, notes)

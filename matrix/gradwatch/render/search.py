@@ -11,6 +11,7 @@ from gradwatch.analysis.query import BAD_VALUES
 from gradwatch.analysis.search import Hits, OperatorRecord
 from gradwatch.analysis.symptoms import Symptom
 from gradwatch.model import Row, Target, TrackedCase
+from gradwatch.render import accuracy, signatures
 from gradwatch.render.blame import case_blame_text
 from gradwatch.render.data import records
 from gradwatch.render.disagreements import direction, explanation
@@ -89,6 +90,16 @@ def _disagreements(history: History, hits: Hits, ids: list[int]) -> dict[int, tu
         for row in records(history.under(EXECUTIONS).disagreements(cases=ids))
         if ("cuda" if row["execution"] == EAGER else "compiled") in hits.query.targets
     }
+
+
+def all_notes(history: History, question: str, hits: Hits) -> list[str]:
+    """Return the sentences that lead an answer.
+
+    A range that holds the question's value is the answer. What the cases lack then goes unsaid,
+    since it would seem to clear the operator.
+    """
+    cited = accuracy.notes_on(question, hits, history.accuracy)
+    return [*signatures.notes_on(question, history.signatures), *(cited or notes(hits))]
 
 
 def notes(hits: Hits) -> list[str]:
