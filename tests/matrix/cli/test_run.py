@@ -140,7 +140,9 @@ def test_a_package_that_cannot_be_imported_is_not_a_lack_of_torchs(founding_stor
 def test_a_gradient_that_is_garbage_on_every_run_is_wrong(new_python, tmp_path):
     expr = "checkpoint(lambda u: F.rrelu(-u, 0.25, 0.25, training=True), x, use_reentrant=False)"
     setup = "from torch.utils.checkpoint import checkpoint"
-    text = case("rrelu", expr, setup, "grad = { x = [-0.25, -0.25] }")
+    # The first bytes of fresh memory may be the allocator's own pointers, alike in every fork.
+    text = case("rrelu", expr, setup, f"grad = {{ x = {[-0.25] * 64} }}")
+    text = text.replace("[1.0, 2.0]", str([1.0] * 64))
     (row,) = run_cases(tmp_path, text, new_python)[1]
     assert (row["status"], row["verdict"], row["runs"]) == ("unstable", "wrong", 3)
     gradwatch("import", tmp_path / "results", "--results", tmp_path / "imported")
