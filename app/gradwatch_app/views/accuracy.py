@@ -98,14 +98,11 @@ def _sizes(error_map: ErrorMap | None) -> Html:
     if all(is_open):
         return tag("b", "every size, but it fails at a zero")
     least, greatest = map(number, sizes)
-    text = (
-        f"up to {greatest}"
-        if is_open[0]
-        else f"from {least} on"
-        if is_open[1]
-        else f"{least} to {greatest}"
-    )
-    return tag("b", text)
+    if is_open[0]:
+        return tag("b", f"up to {greatest}")
+    if is_open[1]:
+        return tag("b", f"from {least} on")
+    return tag("b", f"{least} to {greatest}")
 
 
 def _plots(accuracy: Accuracy, builds: Sequence[SweptBuild], keys: Sequence[MapKey]) -> None:

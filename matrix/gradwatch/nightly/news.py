@@ -128,24 +128,24 @@ def new_signatures(
     history: History, nights: Sequence[Night], published: Version
 ) -> list[Announcement]:
     """Announce the changes of signatures in torch's main modules, after the published releases."""
-    earlier = [each for night in nights for each in night.findings if each.kind == API_CHANGED]
-
-    def is_new(row: Row) -> bool:
-        before, after = Version(row["before"]), Version(row["after"])
-        spans = ((Version(e.before), Version(e.after)) for e in earlier if row["op"] in e.revisions)
-        return after > published and not any(low < after and before < high for low, high in spans)
-
     steps = history.signature_steps()
-    steps = steps[steps["main"] & np.array(list(map(is_new, records(steps))), bool)]
-    rows = steps.assign(
+    steps = steps.assign(
         case=steps["op"], revision=steps["op"], dtype="", **Target("cpu", "").columns()
     )
-    return announcements(rows.assign(own=False, recovery=False, confirmed=False))
+    return _unannounced(steps[steps["main"].astype(bool)], API_CHANGED, nights, published)
 
 
 def new_ranges(history: History, nights: Sequence[Night], published: Version) -> list[Announcement]:
     """Announce the ranges of values that appear or go after the published releases."""
-    earlier = [each for night in nights for each in night.findings if each.kind == RANGE]
+    steps = history.range_steps()
+    return _unannounced(steps.assign(case=steps["expr"]), RANGE, nights, published)
+
+
+def _unannounced(
+    steps: pd.DataFrame, kind: str, nights: Sequence[Night], published: Version
+) -> list[Announcement]:
+    """Announce the steps after the published releases that overlap no earlier announcement."""
+    earlier = [each for night in nights for each in night.findings if each.kind == kind]
 
     def is_new(row: Row) -> bool:
         before, after = Version(row["before"]), Version(row["after"])
@@ -153,9 +153,8 @@ def new_ranges(history: History, nights: Sequence[Night], published: Version) ->
         spans = ((Version(each.before), Version(each.after)) for each in told)
         return after > published and not any(low < after and before < high for low, high in spans)
 
-    steps = history.range_steps()
     rows = steps[np.array(list(map(is_new, records(steps))), bool)]
-    return announcements(rows.assign(case=rows["expr"], own=False, recovery=False, confirmed=False))
+    return announcements(rows.assign(own=False, recovery=False, confirmed=False))
 
 
 def new_disagreements(history: History, nights: Sequence[Night]) -> list[Announcement]:

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 import pandas as pd
 from packaging.version import Version
 
-from gradwatch.analysis import changes as behaviour
 from gradwatch.analysis import wording
 from gradwatch.analysis.accuracy import Accuracy, SweptBuild
 from gradwatch.analysis.error_maps import MapKey, point_text, span_text
@@ -16,6 +15,7 @@ from gradwatch.analysis.findings import newest_first
 from gradwatch.analysis.search import Hits
 from gradwatch.analysis.wording import number
 from gradwatch.model import RANGE, Row, version_of
+from gradwatch.render.changes import empty_row
 from gradwatch.render.data import records
 from gradwatch_suites.accuracy.functions import FUNCTIONS, SweptFunction, revisions_of
 from gradwatch_suites.accuracy.levels import KINDS
@@ -52,8 +52,7 @@ _VERSION = re.compile(r"(?i)(?:torch\W*|\b(?=\d\.\d+\.\d))([12]\.\d+)(\.\d)?")
 
 def public_rows(changes: pd.DataFrame) -> list[Row]:
     """Return the rows of `changes --json`. They have every field of a change of behaviour."""
-    empty: Row = dict.fromkeys([*behaviour.PUBLIC, "upstream", "intended", "upstream_note"])
-    empty |= dict.fromkeys(("founding", "own", "superseded", "repeats"), False) | {"threads": []}
+    empty = empty_row()
     kept = [name for name in (*empty, *CHANGE_FIELDS) if name in changes]
     return [
         empty | row | {"case": row["expr"], "finding": row["sentence"]}

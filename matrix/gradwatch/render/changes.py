@@ -51,6 +51,13 @@ def as_changes(rows: pd.DataFrame) -> list[Change]:
     ]
 
 
+def empty_row() -> Row:
+    """Return every field of a change of behaviour, unset, for the rows of other kinds of change."""
+    empty: Row = dict.fromkeys([*behaviour.PUBLIC, "upstream", "intended", "upstream_note"])
+    flags = dict.fromkeys(("founding", "own", "superseded", "repeats"), False)
+    return empty | flags | {"threads": []}
+
+
 def public_rows(changes: pd.DataFrame, speed_changes: pd.DataFrame) -> list[Row]:
     """Return the rows of `--json`: the changes of behaviour, and then the changes of speed."""
     listed = changes[changes["listed"].fillna(True)]

@@ -4,11 +4,11 @@ import re
 
 import pandas as pd
 
-from gradwatch.analysis import changes as behaviour
 from gradwatch.analysis import wording
 from gradwatch.analysis.findings import newest_first
 from gradwatch.analysis.signatures import Signatures, short_name
 from gradwatch.model import API_CHANGED, Row
+from gradwatch.render.changes import empty_row
 from gradwatch.render.data import records
 
 NOT_RECORDED = (
@@ -34,8 +34,7 @@ _ASKS_ABOUT_ARGUMENTS = {"default", "defaults", "signature", "argument", "argume
 
 def public_rows(changes: pd.DataFrame) -> list[Row]:
     """Return the rows of `--json`. They have every field of a change of behaviour."""
-    empty: Row = dict.fromkeys([*behaviour.PUBLIC, "upstream", "intended", "upstream_note"])
-    empty |= dict.fromkeys(("founding", "own", "superseded", "repeats"), False) | {"threads": []}
+    empty = empty_row()
     return [
         empty | row | {"case": row["op"], "finding": row["sentence"]}
         for row in records(changes[_PUBLIC])
