@@ -331,3 +331,5 @@ def test_where_a_gradient_holds(page, published):
     page.goto(f"{published}/accuracy?op=tanh&beside=1.6.0")
     expect(page.get_by_role("heading", name="1.6.0")).to_have_count(4)
     expect(page.get_by_text("torch's formula fails in these ranges")).to_be_visible()
+    page.goto(f"{published}/accuracy?op=hardsigmoid&order=2")
+    expect(page.get_by_text("says nothing of a build that didn't run it")).to_be_visible()

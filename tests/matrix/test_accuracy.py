@@ -210,7 +210,15 @@ def test_bisect_finds_the_published_changes(published, releases, tmp_path):
 def test_search_cites_the_range_of_a_value(question, is_cited):
     done = gradwatch("search", question)
     assert ("lies in a range where torch's formula" in done.stdout + done.stderr) == is_cited
+    assert ("the nearest values" in " ".join((done.stdout + done.stderr).split())) == is_cited
     assert not (is_cited and "may lie in an earlier operator" in done.stdout + done.stderr)
+
+
+def test_no_failure_is_said_only_with_the_builds_that_were_swept():
+    sound, failing = (gradwatch("accuracy", op, "--dtype", "float16") for op in ("neg", "atan2"))
+    assert "No failure was found." in sound.stderr
+    assert "was swept on the CPU: in float16 on " in sound.stderr
+    assert "No failure" not in failing.stdout + failing.stderr
 
 
 def test_watch_cites_the_range(tmp_path, new_python):

@@ -20,8 +20,9 @@ from gradwatch_suites.accuracy.levels import ROUGH, UPSTREAMS
 _ALL, _NONE = "all operators", "no other build"
 _UPSTREAMS = {number(each): each for each in UPSTREAMS}
 _OVERVIEW = (
-    "Between these sizes, of either sign, no gradient was NaN, inf or without a correct digit "
-    "where the true one fits the type. Every value of one argument was tried, and a grid of pairs "
+    "Between these sizes, of either sign, the sweep found no failure. A gradient that is "
+    "merely rough doesn't count as one, nor does one that is lost where the true one is subnormal. "
+    "Every value of one argument was tried, and a grid of pairs "
     "for two. Zero isn't a size, and a function is tried only in its domain. All ran on the CPU."
 )
 
@@ -93,7 +94,7 @@ def _sizes(error_map: ErrorMap | None) -> Html:
         return markup.faint("every size")
     sizes, axis = regions.sound_sizes(error_map.levels, error_map.key.dtype), error_map.key.axis
     if sizes is None:
-        return tag("b", "it fails at 1")
+        return tag("b", "it fails at size 1")
     is_open = sizes[0] == axis[axis > 0][0], sizes[1] == axis[-1]
     if all(is_open):
         return tag("b", "every size, but it fails at a zero")
@@ -130,6 +131,6 @@ def _ranges(rows: Sequence[Row], keys: Sequence[MapKey]) -> list[Html]:
         return markup.table(["Kind", "dtype", "Builds", "Range"], lines)
 
     if not chosen:
-        return [tag("p", "No failure of this derivative was found on any build that was swept.")]
+        return [tag("p", "No range is recorded. That says nothing of a build that didn't run it.")]
     listed = markup.paged(len(chosen), tables.ON_A_PAGE, "page", table)
     return [tag("h2", "Ranges, the lasting and likeliest first"), markup.remark(words.FAIR), listed]

@@ -93,7 +93,7 @@ class RangeSubject(Subject):
         measurer.run([build])
         if measurer.failures:
             raise Unavailable(measurer.failures[0].cause)
-        self.results[build] = BuildResult("unsupported")
+        self.results[build] = BuildResult("not swept")
         self.recall([build], again=False)
 
     def behaviours(self, builds: Sequence[Build]) -> list[Hashable]:

@@ -175,7 +175,7 @@ def citation(
                 f"{point_text(at, key.dtype)} lies in a range where torch's formula for "
                 f"{row['expr']} fails in {key.dtype}, on {build.label} on the CPU: the "
                 f"{key.derivative} is {row['symptom']} {where(row)}. The true one here is "
-                f"{key.true_text(at)}. "
+                f"{key.true_text(at)}. This rests on the nearest values that were swept. "
                 f"`gradwatch accuracy {row['op']}` lists the ranges."
             )
     return ""
