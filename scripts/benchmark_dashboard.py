@@ -45,10 +45,10 @@ st.write(f"Run {st.session_state['runs']}.")
 CLICKS = {
     "?release=1.13.0": "Operators with cases that now run",
     "search?q=std+nan": "To find the line in your own program",
-    "grid?op=norm": "The speed of norm",
+    "grid?op=norm": "Findings, in all dtypes",
     "case?case=std-constant": "Bisect it, and draft a report",
     "compare?from=2.9.1&to=2.14.0": "--used-in",
-    "wrong": "Crashes and hangs",
+    "wrong": "Silent explosions",
     "speed?op=std": "The latest confirmed changes",
     "cuda": "For a GPU host",
     "compiled": "A build that isn't listed",

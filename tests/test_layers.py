@@ -30,7 +30,8 @@ LAYERS = [
         for name in ["bisect", "compare", "nightly", "offline", "upgrade", "publish"]
     ],
     ["gradwatch.api"],
-    ["gradwatch.cli", "gradwatch_app"],
+    ["gradwatch_app"],
+    ["gradwatch.cli"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 # The catalog loads the declarations, which are written with the other generators.

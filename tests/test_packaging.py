@@ -43,7 +43,8 @@ def test_it_installs_and_runs(packaged, founding_store, tmp_path):
     arguments = ["1.6.0", "1.7.0", "--op=std_mean", "--no-timing", "--device=cpu"]
     gradwatch("run", *arguments, "--results=results", **options)
     assert "gradient NaN → 0" in gradwatch("changes", "--results=results", **options).stdout
-    assert list(tool.glob("lib/*/site-packages/gradwatch_app/style.css"))
+    gradwatch("site", "site", "--results=results", **options)
+    assert "NaN → 0" in (tmp_path / "site/index.html").read_text()
     (record,) = tool.glob("lib/*/site-packages/gradwatch-*.dist-info/RECORD")
     installed = [line for line in record.read_text().splitlines() if not line.startswith("..")]
     assert [line for line in installed if not line.startswith("gradwatch")] == []

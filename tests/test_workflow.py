@@ -1,8 +1,10 @@
 """The GitHub workflows: their form, and their steps against a repository on disk."""
 
 import os
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,6 +13,7 @@ from product import COMMAND, ROOT, exported
 
 from gradwatch.nightly import nights
 from gradwatch.nightly.nights import Announcement, Night
+from gradwatch.store.formats import TABLES
 from gradwatch.store.store import Store
 
 
@@ -38,11 +41,28 @@ def test_actionlint_accepts_them():
 @pytest.mark.parametrize("workflow", [NIGHTLY, ON_GPU])
 def test_no_job_that_runs_torch_may_write(workflow):
     assert workflow["permissions"] == {"contents": "read"}
-    writers = {name: job for name, job in workflow["jobs"].items() if "permissions" in job}
-    assert list(writers) == ["merge"]
-    words = " ".join(scripts_of(writers["merge"])).split()
+    writers = [
+        job for job in workflow["jobs"].values() if "write" in job.get("permissions", {}).values()
+    ]
+    words = " ".join(script for job in writers for script in scripts_of(job)).split()
     assert "import" in words
     assert not {"run", "nightly", "time", "bisect"} & set(words)
+
+
+def test_the_data_branch_takes_every_table_of_a_store():
+    listed = re.search(r"\{([a-z,]+)\}/", (ROOT / "scripts/data-branch").read_text())
+    assert set(listed[1].split(",")) == set(TABLES)
+
+
+@pytest.mark.exhaustive
+def test_the_site_has_the_published_history_and_the_nights(tmp_path):
+    nights.add(Store(tmp_path / "data"), Night(failures=["The index is down."]))
+    env = {**os.environ, "PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
+    *_, script = scripts_of(NIGHTLY["jobs"]["site"])
+    env["URL"] = "https://example.invalid/fork"
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, check=True)
+    assert "The index is down." in (tmp_path / "site/nights.html").read_text()
+    assert "example.invalid/fork/op/std.html" in (tmp_path / "site/sitemap.xml").read_text()
 
 
 def test_nothing_of_the_cpus_night_waits_for_a_runner_of_ones_own():

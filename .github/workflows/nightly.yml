@@ -40,12 +40,12 @@ jobs:
   # The tests that are too long for each commit. Nothing waits for them.
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: 240
     env:
       GRADWATCH_CACHE_LIMIT: 15 # the tests keep four builds at once
     steps:
       - uses: actions/checkout@v5
-      - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet # to make room for them
+      - uses: ./.github/actions/room
       - run: env -u ATEN_CPU_CAPABILITY scripts/test --all
 
   # Measures a build and those that it is compared with, and runs both sides of each change again.
@@ -60,6 +60,7 @@ jobs:
         build: ${{ fromJSON(needs.plan.outputs.builds) }}
     steps:
       - uses: actions/checkout@v5
+      - uses: ./.github/actions/room
       - uses: ./.github/actions/store
         with:
           import: false
@@ -80,6 +81,7 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
+      - uses: ./.github/actions/room
       - uses: ./.github/actions/store
       - timeout-minutes: 300
         run: gradwatch nightly --device cpu --execution "$EXECUTION" --budget 20 --results data
@@ -88,7 +90,7 @@ jobs:
         with:
           name: compare
 
-  # The only job that may write. It runs no torch, and takes only what `import` has checked.
+  # The only job that may write to the repository. It runs no torch, and takes only what `import` has checked.
   merge:
     needs: compare
     if: ${{ !cancelled() }}
@@ -102,3 +104,45 @@ jobs:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/store
       - uses: ./.github/actions/keep
+
+  # Writes the published history and the nights as a site, if the repository variable asks for it.
+  site:
+    needs: merge
+    if: ${{ !cancelled() && vars.PAGES == 'true' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    permissions:
+      contents: read
+      pages: read
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/store
+        with:
+          import: false
+      - id: pages
+        uses: actions/configure-pages@v5
+      # The branch stands in for a user's own store, which saves importing all of it each night.
+      - env:
+          URL: ${{ steps.pages.outputs.base_url }}
+        run: |
+          mkdir home && ln -s ../data home/gradwatch
+          XDG_DATA_HOME=$PWD/home gradwatch site site --mine --base-url "$URL"
+      - uses: actions/upload-pages-artifact@v4
+        with:
+          path: site
+
+  # It may write to Pages, and runs nothing of ours.
+  deploy:
+    needs: site
+    if: ${{ !cancelled() && needs.site.result == 'success' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - id: deployment
+        uses: actions/deploy-pages@v4

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-import streamlit as st
 
 from gradwatch.analysis import wording
 from gradwatch.analysis.speed import KINDS, WORSE, inverted
 from gradwatch.model import version_of
+from gradwatch_app.surface import surface
 from gradwatch_suites.core.benchmark import MEMORY
 from gradwatch_suites.generators.curves import Curve
 
@@ -59,8 +59,8 @@ def slopes(curve: Curve, returned: Sequence[tuple[str, float]]) -> None:
         "encoding": axes | {"color": colours, "strokeDash": series},
     }
     dot = {"data": {"values": [{"x": x, "y": y}]}, "mark": {"type": "circle", "size": 70}}
-    st.vega_lite_chart(
-        spec={"height": 340 + 16 * len(returned), "layer": [lines, dot | {"encoding": axes}]}
+    surface().chart(
+        {"height": 340 + 16 * len(returned), "layer": [lines, dot | {"encoding": axes}]}
     )
 
 
@@ -106,9 +106,8 @@ def _lines(shown: pd.DataFrame, unit: str) -> None:
         "x": builds | {"axis": {"labelOverlap": True}},
         "color": series | {"scale": {"range": _COLOURS}},
     }
-    st.vega_lite_chart(
-        shown, {"height": 400 + 18 * shown["case"].nunique(), "encoding": shared, "layer": layers}
-    )
+    height = 400 + 18 * shown["case"].nunique()
+    surface().chart({"height": height, "encoding": shared, "layer": layers}, shown)
 
 
 def _axis(field: str, title: str) -> dict[str, Any]:

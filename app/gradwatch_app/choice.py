@@ -2,16 +2,17 @@
 
 import difflib
 import re
-from collections.abc import Callable, Sequence
-
-import streamlit as st
+from collections.abc import Callable, Mapping, Sequence
 
 from gradwatch import operators
+from gradwatch.analysis.history import History
 from gradwatch.builds import specs
 from gradwatch.errors import BadInput, Unavailable
-from gradwatch.model import Series, version_of
+from gradwatch.model import AMD, Series, version_of
 from gradwatch_app import markup
+from gradwatch_app.surface import surface
 
+SERIES = "Device and execution"
 # Takes the text in a link and the options. Returns the option that the text stands for, or None.
 Resolver = Callable[[str, Sequence[str]], str | None]
 _A_VERSION = re.compile(r"(?i)latest|nightly|v?[0-9]+(\.[0-9]+){0,2}(\.dev[0-9]+)?(\+[a-z0-9]+)?")
@@ -20,14 +21,18 @@ _A_VERSION = re.compile(r"(?i)latest|nightly|v?[0-9]+(\.[0-9]+){0,2}(\.dev[0-9]+
 def choose(
     label: str,
     parameter: str,
-    options: Sequence[str],
+    options: Sequence[str] | Mapping[str, str],
     default: str | None = None,
     resets: Sequence[str] = (),
 ) -> str:
-    """Show a select box, and return its value. An unknown value in the URL gets a notice."""
-    linked = st.query_params.get(parameter)
-    chosen = next(each for each in (linked, default, options[0]) if each in options)
-    _select(label, parameter, options, chosen, resets)
+    """Show a select box, and return its value. An unknown value in the URL gets a notice.
+
+    `options` may map each value to a label of its own.
+    """
+    linked = surface().parameters.get(parameter)
+    chosen = next(each for each in (linked, default, *options) if each in options)
+    labels = options if isinstance(options, Mapping) else {each: each for each in options}
+    surface().select(label, parameter, labels, chosen, resets)
     if linked is not None and linked != chosen:
         markup.show(markup.notice(f"Nothing is stored here for {linked}, so this shows {chosen}."))
     return str(chosen)
@@ -46,11 +51,11 @@ def choose_subject(
     A link may spell the value as the command line would. If the link names an unknown value,
     nothing is chosen, since an answer about another subject would mislead.
     """
-    linked = st.query_params.get(parameter)
+    linked = surface().parameters.get(parameter)
     if linked is None or linked in options:
         return choose(label, parameter, options, default, resets)
     chosen = resolve(linked, options)
-    _select(label, parameter, options, chosen, resets)
+    surface().select(label, parameter, {each: each for each in options}, chosen, resets)
     if chosen is None:
         nearest = difflib.get_close_matches(linked[:200], options)
         hint = f"Nearest: {', '.join(nearest)}." if nearest else "Choose another."
@@ -81,37 +86,17 @@ def an_operator(text: str, options: Sequence[str]) -> str | None:
     return first if first in resolved else next(iter(resolved), None)
 
 
-def choose_series(all_series: Sequence[Series], resets: Sequence[str] = ()) -> Series:
+def choose_series(
+    history: History, all_series: Sequence[Series], resets: Sequence[str] = ()
+) -> Series:
     """Show a select box of series, and return the choice. Its URL parameter is `device`."""
     by_name = {series.name: series for series in all_series}
-    return by_name[choose("Device and execution", "device", list(by_name), resets=resets)]
+    labels = {series.name: series_label(history, series) for series in all_series}
+    return by_name[choose(SERIES, "device", labels, resets=resets)]
 
 
-def text_box(label: str, parameter: str, placeholder: str) -> str:
-    """Show a text box, and return its value."""
-    key = f"typed-{parameter}"
-    st.session_state[key] = st.query_params.get(parameter, "")
-    return st.text_input(
-        label, key=key, placeholder=placeholder, on_change=_url_writer(parameter, key)
-    )
-
-
-def _select(
-    label: str, parameter: str, options: Sequence[str], chosen: str | None, resets: Sequence[str]
-) -> None:
-    key = f"choice-{parameter}"
-    st.session_state[key] = chosen
-    st.selectbox(label, options, key=key, on_change=_url_writer(parameter, key, resets))
-
-
-def _url_writer(parameter: str, key: str, resets: Sequence[str] = ()) -> Callable[[], None]:
-    def write_to_url() -> None:
-        """Keep the other choices, but start each list from its first page again."""
-        kept = {
-            name: value
-            for name, value in st.query_params.items()
-            if name not in resets and not name.startswith("page")
-        }
-        st.query_params.from_dict(kept | {parameter: st.session_state[key]})
-
-    return write_to_url
+def series_label(history: History, series: Series) -> str:
+    """Return a series' name with its CPU's maker. The name has only AMD, for the sake of links."""
+    device, hardware, _ = series.target
+    is_intel = device == "cpu" and AMD not in hardware and "Intel" in history.cpu_of(hardware)
+    return series.name + ", Intel" * is_intel

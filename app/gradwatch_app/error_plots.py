@@ -4,9 +4,9 @@ import json
 from typing import Any
 
 import numpy as np
-import streamlit as st
 
 from gradwatch.analysis.error_maps import ErrorMap, MapKey
+from gradwatch_app.surface import surface
 from gradwatch_suites.accuracy.levels import SOUND
 from gradwatch_suites.core.dtypes import FORMATS
 
@@ -36,7 +36,7 @@ def legend(key: MapKey) -> str:
 def draw(error_map: ErrorMap) -> None:
     spec = _along_the_input(error_map) if error_map.levels.ndim == 1 else _as_a_map(error_map)
     spec["encoding"]["color"] = _LEVEL | {"scale": {"domain": _NAMES, "range": _COLOURS}}
-    st.vega_lite_chart(spec=spec)
+    surface().chart(spec)
 
 
 def _along_the_input(error_map: ErrorMap) -> dict[str, Any]:

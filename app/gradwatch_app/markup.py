@@ -4,10 +4,9 @@ import html
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from urllib.parse import urlencode
 
-import streamlit as st
+from gradwatch_app.surface import surface
 
 # Each state has a sign and a word, so that none is told by colour alone.
 _STATES = {
@@ -29,6 +28,9 @@ _STATES = {
     "smaller": ("▼", "good"),
     "unstable": ("~", "warn"),
     "huge": ("!", "warn"),
+    "NaN": ("!", "bad"),
+    "inf": ("!", "bad"),
+    "error": ("!", "bad"),
     "crashed": ("↯", "fatal"),
     "timed-out": ("…", "fatal"),
     "failed": ("↯", "fatal"),
@@ -49,28 +51,22 @@ class Html(str):
     """A text that is markup already. Any other string is escaped on its way into a tag."""
 
 
-def prepare_page() -> None:
-    st.html(Path(__file__).with_name("style.css"))
-    script = Path(__file__).with_name("links.js").read_text(encoding="utf-8")
-    st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
-
-
-def tag(name: str, *children: str, **attributes: str) -> Html:
+def tag(name: str, /, *children: str, **attributes: str) -> Html:
     pairs = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{html.escape(text)}"'
         for key, text in attributes.items()
     )
     inside = "".join(child if isinstance(child, Html) else html.escape(child) for child in children)
-    return Html(f"<{name}{pairs}>{inside}</{name}>")
+    return Html(f"<{name}{pairs}>" + f"{inside}</{name}>" * (name not in ("meta", "link")))
 
 
 def show(*parts: str) -> None:
-    st.html(tag("div", *parts))
+    surface().html(tag("div", *parts, class_="gw"))
 
 
 def title(text: str) -> Html:
     """Return a page's heading, and give the browser's tab the same name."""
-    st.set_page_config(page_title=f"{text} · gradwatch")
+    surface().name(text)
     return tag("h1", text)
 
 
@@ -102,7 +98,9 @@ def paged(count: int, size: int, parameter: str, part: Callable[[slice], Html]) 
 
     The page's number is the URL parameter `parameter`. `part` lays out a slice of the list.
     """
-    asked, last = st.query_params.get(parameter, ""), max(1, math.ceil(count / size))
+    if not surface().turns_pages:
+        return part(slice(0, count))
+    asked, last = surface().parameters.get(parameter, ""), max(1, math.ceil(count / size))
     number = min(max(int(asked), 1), last) if re.fullmatch(r"[0-9]{1,9}", asked) else 1
     start = (number - 1) * size
     shown = part(slice(start, start + size))
@@ -110,7 +108,7 @@ def paged(count: int, size: int, parameter: str, part: Callable[[slice], Html]) 
         return shown
 
     def turn(text: str, to: int) -> Html:
-        query = urlencode({**st.query_params.to_dict(), parameter: to})
+        query = urlencode({**surface().parameters, parameter: to})
         return tag("a", text, href=f"?{query}", class_="gw-inside gw-turn")
 
     links: list[str] = [f"{start + 1:,} to {min(start + size, count):,} of {count:,}"]
@@ -122,7 +120,7 @@ def paged(count: int, size: int, parameter: str, part: Callable[[slice], Html]) 
 
 
 def joined(parts: Iterable[str], separator: str = ", ") -> Html:
-    return tag("span", *[each for part in parts for each in (separator, part)][1:])
+    return tag("span", *[each for part in parts if part for each in (separator, part)][1:])
 
 
 def badge(state: str) -> Html:
@@ -131,9 +129,14 @@ def badge(state: str) -> Html:
 
 
 def link(text: str, page: str, **parameters: str) -> Html:
-    """Return a link to a page of the dashboard. `page` is empty for the front page."""
-    query = f"?{urlencode(parameters)}" if parameters else ""
-    return tag("a", text, href=f"./{page}{query}", class_="gw-inside")
+    """Return a link to a page, or the bare text if the site lacks it. The front page is ""."""
+    return onward(text, page, **parameters) or tag("span", text)
+
+
+def onward(text: str, page: str, **parameters: str) -> Html:
+    """Return a link whose text is of no use alone, and so nothing if the site lacks the page."""
+    address = surface().address(page, parameters)
+    return Html("") if address is None else tag("a", text, href=address, class_="gw-inside")
 
 
 def case_link(name: str, dtype: str, text: str = "", own: bool = False) -> Html:

@@ -4,13 +4,13 @@ A case is compared only within one kind of hardware. But a long sweep or a night
 several kinds, so a finding can lie in any series.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from gradwatch.analysis.history import History
 from gradwatch.model import MeasuredBuild, Series
-from gradwatch_app.choice import choose
+from gradwatch_app.choice import SERIES, choose, series_label
 from gradwatch_suites.core.case import EXECUTIONS
 
 _EVERYWHERE = "all hardware"
@@ -24,6 +24,7 @@ class SeriesScope:
     history: History  # which has those builds in view
     series: list[Series]  # the fullest first
     builds: list[MeasuredBuild]  # oldest first
+    is_default: bool = False
 
     @property
     def is_one_series(self) -> bool:
@@ -58,7 +59,13 @@ def choose_scope(history: History) -> SeriesScope:
         last = max((each.version for each in history.builds if each.published), default=None)
         builds = [b for b in history.builds if b.published or last is None or b.version > last]
         scopes.insert(0, SeriesScope(_EVERYWHERE, history, eager, builds))
-    by_name = {scope.name: scope for scope in scopes}
-    if len(scopes) == 1:
-        return scopes[0]
-    return by_name[choose("Device and execution", "device", list(by_name))]
+    chosen = scopes[0] = replace(scopes[0], is_default=True)
+    if len(scopes) > 1:
+        labels = {
+            each.name: series_label(every, each.series[0]) if each.is_one_series else each.name
+            for each in scopes
+        }
+        chosen = scopes[list(labels).index(choose(SERIES, "device", labels))]
+    if chosen.is_one_series:
+        return replace(chosen, history=chosen.history.seen_from(chosen.series[0]))
+    return chosen

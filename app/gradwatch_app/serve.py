@@ -10,6 +10,7 @@ from pathlib import Path
 
 from streamlit.web import cli
 
+from gradwatch.analysis.still_wrong import StillWrong
 from gradwatch.errors import BadInput
 from gradwatch_app import source
 from gradwatch_suites.generators import catalog
@@ -17,7 +18,9 @@ from gradwatch_suites.generators import catalog
 
 def _prepare(arguments: list[str]) -> None:
     with contextlib.suppress(BadInput):  # the page will show the error
-        source.history(source.store(arguments)).look_ahead()
+        history = source.history(source.store(arguments))
+        _ = [each.faults for each in StillWrong.on_each_target(history, None)]
+        history.look_ahead()
         catalog.load_references()  # for the plots
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from gradwatch.analysis.history import History
 from gradwatch.nightly import nights
 from gradwatch.store.store import Store
+from gradwatch_app.surface import surface
 
 _lock = threading.Lock()  # visitors share one history, and only one visitor loads it
 _cached: list[History] = []
@@ -24,7 +25,7 @@ def store(arguments: list[str] | None = None) -> Store:
 
 def command(*words: str) -> str:
     """Return a gradwatch command line that works on the store that the dashboard shows."""
-    return shlex.join(["gradwatch", *words, *(["--results", "FOLDER"] if sys.argv[1:] else [])])
+    return shlex.join(["gradwatch", *words, *surface().command_options])
 
 
 def history(shown_store: Store) -> History:

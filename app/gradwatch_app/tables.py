@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import pandas as pd
-import streamlit as st
 
 from gradwatch.analysis import wording
 from gradwatch.analysis.changes import period
@@ -14,9 +13,11 @@ from gradwatch.analysis.wording import extent
 from gradwatch.model import Change, Kind, Result, Row, Status, TrackedCase, UpstreamIssue
 from gradwatch.render.changes import as_changes, dated_intent, intent, note
 from gradwatch.render.data import records
+from gradwatch.render.faults import AT_EXTREMES
 from gradwatch.render.timelines import gradient_in_brief, marked, value_headings
 from gradwatch_app import markup
 from gradwatch_app.markup import Html, tag
+from gradwatch_app.surface import surface
 from gradwatch_suites.core.case import EXTREME
 
 LEGEND = (
@@ -24,7 +25,6 @@ LEGEND = (
     "unspecified: no rule gives a value. unsupported: the build lacks it. huge: finite, but "
     "exploding."
 )
-AT_EXTREMES = "Only at NaN, inf, overflow or empty inputs"
 ON_A_PAGE = 40  # rows
 
 CasesLink = Callable[[Change], str]  # gives the link from a finding to its cases
@@ -49,7 +49,7 @@ def findings(
         if len(folded):
             parameter = f"page{key}-{name}"
             listed = _paged(folded, cases_link, parameter, when)
-            is_open = parameter in st.query_params
+            is_open = parameter in surface().parameters
             parts.append(markup.folded(f"{summary}: {len(folded):,}", listed, is_open=is_open))
     return tag("div", *parts)
 
@@ -114,7 +114,9 @@ def signatures(rows: pd.DataFrame, when: bool = False) -> list[Html]:
     if len(others):
         summary, parameter = f"In rarer modules: {len(others):,}", "page-rarer"
         parts.append(
-            markup.folded(summary, listed(others, parameter), is_open=parameter in st.query_params)
+            markup.folded(
+                summary, listed(others, parameter), is_open=parameter in surface().parameters
+            )
         )
     return [tag("h2", "Signatures and defaults"), *parts] if parts else []
 
@@ -126,7 +128,7 @@ def ranges(rows: pd.DataFrame, when: bool = False) -> list[Html]:
         shown = {"op": row["op"], "call": row["expr"], "order": str(row["order"])}
         shown |= {"upstream": wording.number(row["upstream_gradient"])}
         shown |= {"beside": row["before"], "build": row["after"]} if row["published"] else {}
-        link = markup.link("plots", "accuracy", **shown)
+        link = markup.onward("plots", "accuracy", **shown)
         return [*[markup.whole(wording.when(row))] * when, row["sentence"], link]
 
     def table(at: slice) -> Html:
@@ -155,12 +157,15 @@ def link_to(tracked: TrackedCase, text: str) -> Html:
 
 def issue(upstream: UpstreamIssue, intent_text: str = "", with_note: bool = True) -> Html:
     """Return a link to an upstream issue, with the issue's intent and note."""
-    name = markup.outside(f"#{upstream.url.rpartition('/')[2]}", upstream.url)
     if upstream.undone:
         text = note(upstream) if with_note else f"This {intent(upstream)}:"
     else:
         text = f"Upstream, {intent_text or intent(upstream)}: {note(upstream) if with_note else ''}"
-    return tag("div", markup.faint(f"{text} "), name)
+    return tag("div", markup.faint(f"{text} "), issue_link(upstream))
+
+
+def issue_link(upstream: UpstreamIssue) -> Html:
+    return markup.outside(f"#{upstream.url.rpartition('/')[2]}", upstream.url)
 
 
 def speed(rows: pd.DataFrame, each: bool = False, key: str = "", when: bool = False) -> Html:
@@ -207,6 +212,18 @@ def state(result: Result | None) -> Html:
     if "huge" in result.flags and result.status == Status.RAN:
         badges.append("huge")
     return markup.joined(map(markup.badge, badges), " ")
+
+
+def state_with_symptoms(result: Result) -> Html:
+    """Return the badges of a result, with one more for a NaN, an infinity or an error."""
+    symptoms = {
+        "NaN": "nan" in result.flags,
+        "inf": "inf" in result.flags,
+        "error": result.status == Status.RAISED,
+    }
+    shown = (markup.badge(name) for name, is_there in symptoms.items() if is_there)
+    is_bare_error = result.status == Status.RAISED and not result.verdict
+    return markup.joined([*shown, *([] if is_bare_error else [state(result)])], " ")
 
 
 def brief(result: Result | None) -> Html:

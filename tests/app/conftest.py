@@ -3,6 +3,7 @@ from urllib.parse import urlparse
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from product import served
 
 expect.set_options(timeout=60_000)
 
@@ -11,6 +12,12 @@ expect.set_options(timeout=60_000)
 def browser():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture(scope="module")
+def published():
+    with served() as url:
+        yield url
 
 
 @pytest.fixture

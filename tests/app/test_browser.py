@@ -15,12 +15,6 @@ from gradwatch_suites.core.outcome import Outcome
 HOSTILE = "<img src=x> **bold** [link](y) & :red[z]"
 
 
-@pytest.fixture(scope="module")
-def published():
-    with served() as url:
-        yield url
-
-
 def follow(page, name):
     page.get_by_role("link", name=name, exact=True).first.click()
 
@@ -41,8 +35,7 @@ def test_what_changed_and_when(page, published):
     expect(page.get_by_text(f"AMD): 53 builds, 1.0.0 to {NEWEST}.")).to_be_visible()
     expect(page.get_by_role("heading", name=f"New in {NEWEST}")).to_be_visible()
     expect(row(page, "std of a constant")).to_contain_text("NaN in 1.0.0 to 1.6.0, then 0 in 1.7.0")
-    expect(page.get_by_role("row").nth(1)).to_contain_text("ldexp with an integer exponent")
-    expect(page.get_by_role("row").nth(1)).to_contain_text("Fixed in 2.14.0")
+    expect(row(page, "ldexp with an integer exponent")).to_contain_text("Fixed in 2.14.0")
     expect(page.get_by_text("elu at NaN: gradient 1 → NaN").first).to_be_hidden()
     page.get_by_text("Only at NaN, inf, overflow or empty inputs").click()
     expect(page.get_by_text("elu at NaN: gradient 1 → NaN").first).to_be_visible()
@@ -170,11 +163,12 @@ def test_what_is_still_wrong(page, published):
     follow(page, "What is still wrong today?")
     expect(page.get_by_role("heading", name=f"What is still wrong in {NEWEST}")).to_be_visible()
     expect(row(page, "pdist without rows")).to_have_count(0)  # it is folded, as an extreme input
-    expect(row(page, "[4, -2, -2, 1]")).to_contain_text("another CPU may give another")
-    expect(row(page, "[4, -2, -2, 1]")).to_contain_text("1.0.0 or earlier")
+    expect(page.get_by_role("row").nth(1)).to_contain_text("rrelu in training, under checkpointing")
+    expect(row(page, "det of a singular")).to_contain_text("another CPU may give another")
+    expect(row(page, "det of a singular")).to_contain_text("1.0.0, the oldest build that ran it")
     expect(row(page, "1e+12")).to_contain_text("normalize")
     explosions = page.get_by_role("table").filter(has_text="1e+12")
-    expect(explosions.last).not_to_contain_text("Right value")
+    expect(explosions.last).not_to_contain_text("you expect")
     select(page, "Operator", "kl_div")
     expect(row(page, "NaN")).to_contain_text("1.13.0")
     expect(row(page, "NaN")).not_to_contain_text("1.0.0")

@@ -56,7 +56,7 @@ def test_the_pages_show_what_only_the_second_cpu_ran(page, swept):
         expect(page.get_by_text("On cpu (second).").first).to_be_visible()
         expect(page.get_by_role("heading", name=f"Still wrong in {NEWEST}")).to_be_visible()
         page.goto(f"{url}/wrong?op=max")
-        expect(page.get_by_role("cell", name="7, 7")).to_be_visible()
+        expect(page.get_by_role("cell", name="of the gradient for x is 7")).to_be_visible()
 
 
 def test_a_nights_break_on_another_cpu_reaches_the_first_page(page, users_store):

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import streamlit as st
-
 from gradwatch.analysis.accuracy import Accuracy, SweptBuild
 from gradwatch.analysis.error_maps import ErrorMap, MapKey
 from gradwatch.analysis.history import History
@@ -13,6 +11,7 @@ from gradwatch.render import accuracy as words
 from gradwatch_app import error_plots, markup, source, tables
 from gradwatch_app.choice import a_version, an_operator, choose, choose_subject
 from gradwatch_app.markup import Html, tag
+from gradwatch_app.surface import surface
 from gradwatch_suites.accuracy import grids, regions
 from gradwatch_suites.accuracy.functions import FUNCTIONS, revisions_of
 from gradwatch_suites.accuracy.levels import ROUGH, UPSTREAMS
@@ -28,7 +27,7 @@ _OVERVIEW = (
 
 
 def show(history: History) -> None:
-    accuracy, title = history.accuracy, st.container()
+    accuracy, title = history.accuracy, surface().slot()
     newest = accuracy.nearest(None)
     if newest is None:
         markup.show(
@@ -36,7 +35,7 @@ def show(history: History) -> None:
         )
         return
     by_label = {_label(each): each for each in accuracy.builds[::-1]}
-    columns = iter(st.columns(4))
+    columns = iter(surface().columns(4))
     with next(columns):
         ops = sorted({each.op for each in FUNCTIONS.values()})
         op = choose_subject("Operator", "op", [_ALL, *ops], an_operator, resets=["call", "page"])
@@ -51,7 +50,7 @@ def show(history: History) -> None:
     if op == _ALL and label:
         markup.show(markup.remark(_OVERVIEW), _overview(accuracy, by_label[label], order, upstream))
     elif op and label:
-        left, right = st.columns(2)
+        left, right = surface().columns(2)
         with left:
             by_call = {FUNCTIONS[each].expr: each for each in revisions_of([op])}
             revision = by_call[choose("Call", "call", list(by_call), resets=["page"])]
@@ -61,7 +60,7 @@ def show(history: History) -> None:
         keys = [MapKey(revision, dtype, order, upstream) for dtype in grids.DTYPES]
         _plots(accuracy, builds, keys)
         markup.show(
-            *_ranges(accuracy.ranges([op]), keys), *tables.ranges(history.range_steps([op]), True)
+            *_ranges(accuracy.ranges([op], keys)), *tables.ranges(history.range_steps([op]), True)
         )
         markup.show(markup.link(f"The cases of {op}", "grid", op=op))
 
@@ -111,7 +110,7 @@ def _plots(accuracy: Accuracy, builds: Sequence[SweptBuild], keys: Sequence[MapK
     markup.show(markup.remark(error_plots.legend(keys[0])))
     for key in keys:
         markup.show(tag("h2", key.dtype))
-        for build, column in zip(builds, st.columns(len(builds)), strict=True):
+        for build, column in zip(builds, surface().columns(len(builds)), strict=True):
             with column:
                 markup.show(tag("h3", _label(build)))
                 if key in maps[build]:
@@ -120,9 +119,7 @@ def _plots(accuracy: Accuracy, builds: Sequence[SweptBuild], keys: Sequence[MapK
                     markup.show(markup.badge("not run"))
 
 
-def _ranges(rows: Sequence[Row], keys: Sequence[MapKey]) -> list[Html]:
-    chosen = [row for row in rows if words.key_of(row) in keys]
-
+def _ranges(chosen: Sequence[Row]) -> list[Html]:
     def table(at: slice) -> Html:
         lines = (
             [row["kind"], row["dtype"], markup.whole(words.releases(row)), words.sentence(row)]

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 
 import pandas as pd
-import streamlit as st
 
 from gradwatch.analysis import wording
 from gradwatch.analysis.disagreements import Pair
 from gradwatch.analysis.findings import findings
 from gradwatch.analysis.history import History
-from gradwatch.model import Kind, MeasuredBuild, Verdict
+from gradwatch.model import Kind, MeasuredBuild, Result, Row, TrackedCase, Verdict
 from gradwatch.render.data import records
 from gradwatch.render.disagreements import explanation
+from gradwatch.render.faults import AT_EXTREMES
 from gradwatch_app import markup, source, tables
-from gradwatch_app.choice import a_version, choose_subject
+from gradwatch_app.choice import a_version, an_operator, choose_subject
 from gradwatch_app.markup import Html, tag
+from gradwatch_app.surface import surface
 from gradwatch_suites.core.case import COMPILED, EXTREME
 
-_YOURS = ", your runs"
+_ALL, _YOURS = "all operators", ", your runs"
 _NAMED = 10  # builds, the newest, whose coverage is spelt out
 
 
@@ -29,8 +30,9 @@ def show_devices(history: History) -> None:
         while name in pairs:  # the published build comes first, and keeps the plain name
             name += _YOURS
         pairs[name] = Pair(cpu, cuda)
-    if pair := _choose(history, pairs):
-        _side_by_side(history, pair, "CPU", "CUDA")
+    pair, ops = _choose(history, pairs)
+    if pair:
+        _side_by_side(history, pair, ops, "CPU", "CUDA")
     on_cuda = [build for build in history.builds if build.target.device == "cuda"]
     covered = {build.version for build in on_cuda if history.coverage(build).built_in}
     lacking = sorted({build.version for build in history.builds} - covered)
@@ -44,7 +46,7 @@ def show_devices(history: History) -> None:
         tag("p", "On a machine with an NVIDIA GPU, this measures both devices:"),
     )
     command = source.command("run", "latest", "--device", "cpu", "--device", "cuda")
-    st.code(command, language="bash", wrap_lines=True)
+    surface().code(command)
     markup.show(
         tag(
             "p",
@@ -57,7 +59,7 @@ def show_devices(history: History) -> None:
         "python gradwatch-pack.pyz  # on the host, with the torch to measure",
         f"{source.command('import', 'gradwatch-results')}  # here again; it takes a store too",
     ]
-    st.code("\n".join(steps), language="bash", wrap_lines=True)
+    surface().code("\n".join(steps))
 
 
 def show_executions(history: History) -> None:
@@ -65,17 +67,32 @@ def show_executions(history: History) -> None:
     compiled = history.under(COMPILED)
     # The last pair is shown first. It is inductor's, which torch.compile uses by default.
     ordered = sorted(compiled.pairs, key=lambda pair: pair.second.target.execution)
-    if pair := _choose(compiled, {_name(pair.second): pair for pair in ordered}):
-        _side_by_side(compiled, pair, "eager", pair.second.target.execution)
-        changes = compiled.changes()
+    pair, ops = _choose(compiled, {_name(pair.second): pair for pair in ordered})
+    if pair:
+        markup.show(_share(history, pair, ops))
+        _side_by_side(compiled, pair, ops, "eager", pair.second.target.execution)
+        changes = compiled.changes(ops)
         changes = changes[(changes["after_id"] == pair.second.id) & (changes["kind"] != Kind.ADDED)]
         if len(changes):
             heading = f"What changed under {pair.second.target.execution}"
             listed = tables.findings(findings(changes), None, "-changes", when=True)
             markup.show(tag("h2", heading), listed)
-    markup.show(tag("p", "A build that isn't listed wasn't compiled. This measures one:"))
-    command = source.command("run", "latest", "--execution", "inductor")
-    st.code(command, language="bash", wrap_lines=True)
+    how = "A build that isn't listed wasn't compiled. This checks one operator on any build:"
+    markup.show(tag("p", how))
+    op = ops[0] if ops else "layer_norm"
+    surface().code(source.command("run", "latest", "--execution", "inductor", "--op", op))
+
+
+def _share(history: History, pair: Pair, ops: list[str] | None) -> Html:
+    """Say what part of a build's cases was compiled."""
+    eager = [each for each in history.builds if each.identity == pair.second.identity]
+    total, ran = history.count_run([pair.first, *eager], ops), history.count_run([pair.second], ops)
+    of = f" of {ops[0]}" if ops else ""
+    text = (
+        f"{pair.second.target.execution} ran {ran:,} of this build's {wording.count(total, 'case')}"
+        f"{of}, which is {ran / max(total, 1):.0%}."
+    )
+    return markup.notice(text, " Nothing is known about the others." * (ran < total))
 
 
 def _name(build: MeasuredBuild) -> str:
@@ -98,8 +115,8 @@ def _coverage(history: History, builds: Sequence[MeasuredBuild]) -> list[str]:
     return sentences
 
 
-def _choose(history: History, pairs: dict[str, Pair]) -> Pair | None:
-    """Show a select box of pairs, and return the choice.
+def _choose(history: History, pairs: dict[str, Pair]) -> tuple[Pair | None, list[str] | None]:
+    """Show select boxes of pairs and of operators, and return the choices.
 
     The default is the pair with the most comparable cases, in the newest build that has any.
     """
@@ -107,7 +124,7 @@ def _choose(history: History, pairs: dict[str, Pair]) -> Pair | None:
     if usual is None:
         notice = " No case here ran on both, so nothing is known about whether they agree."
         markup.show(markup.notice(markup.badge("not run"), tag("b", notice)))
-        return None
+        return None, None
 
     def fullest(label: str, execution: str) -> str:
         names = [
@@ -121,14 +138,19 @@ def _choose(history: History, pairs: dict[str, Pair]) -> Pair | None:
         return label and fullest(label, by_label[label])
 
     build = pairs[usual].second
-    with st.columns(2)[0]:
+    left, right = surface().columns(2)
+    with left:
         default = fullest(build.label, build.target.execution)
         chosen = choose_subject("Build", "build", list(pairs)[::-1], resolve, default)
-    return pairs[chosen] if chosen else None
+    with right:
+        op = choose_subject("Operator", "op", [_ALL, *history.operators], an_operator)
+    return pairs[chosen] if chosen and op else None, [op] if op and op != _ALL else None
 
 
-def _side_by_side(history: History, pair: Pair, first: str, second: str) -> None:
-    agreement = history.agreement(pair)
+def _side_by_side(
+    history: History, pair: Pair, ops: list[str] | None, first: str, second: str
+) -> None:
+    agreement = history.agreement(pair, ops)
     if not agreement.compared:
         notice = " No case ran on both of these, so nothing is known about whether they agree."
         markup.show(markup.notice(markup.badge("not run"), notice))
@@ -150,30 +172,43 @@ def _side_by_side(history: History, pair: Pair, first: str, second: str) -> None
     is_blamed = (disagreements[["verdict_before", "verdict_after"]] == Verdict.WRONG).any(axis=1)
     is_extreme = (disagreements["impact"] == EXTREME) & ~is_blamed & ~disagreements["own"]
     usual = disagreements[~is_extreme]
-    is_lead = ~usual.duplicated(["op", "own"]) | (len(usual) <= tables.ON_A_PAGE)
+    is_lead = ~usual.duplicated(["op", "own"]) | (len(usual) <= tables.ON_A_PAGE or bool(ops))
     if len(usual):
         parts.append(listed(usual[is_lead], "page"))
     for summary, parameter, rows in (
         ("More cases of these operators", "page-more", usual[~is_lead]),
-        (f"{tables.AT_EXTREMES}, and not blamed", "page-extreme", disagreements[is_extreme]),
+        (f"{AT_EXTREMES}, and not blamed", "page-extreme", disagreements[is_extreme]),
     ):
         if len(rows):
-            inside, is_open = listed(rows, parameter), parameter in st.query_params
+            inside, is_open = listed(rows, parameter), parameter in surface().parameters
             parts.append(markup.folded(f"{summary}: {len(rows):,}", inside, is_open=is_open))
     markup.show(*parts)
 
 
+def _reference(row: Row, tracked: TrackedCase, result: Result | None) -> str:
+    """Give the right answer and the excuse, where no side is held to that answer."""
+    if row["right"] or result is None or result.verdict != Verdict.UNSPECIFIED:
+        return ""
+    answer = wording.right(result.resolved_expectation(tracked.expected))
+    return f" The true {wording.slope_name(tracked.case)} is {answer}. {result.reason}" * bool(
+        answer
+    )
+
+
 def _table(history: History, pair: Pair, disagreements: pd.DataFrame, headings: list[str]) -> Html:
-    sides = (history.results(build, disagreements["case_id"].tolist()) for build in pair)
+    ids = disagreements["case_id"].tolist()
+    sides = (history.results(build, ids) for build in pair)
     rows = [
         [
             tag(
                 "div",
                 markup.case_link(row["case"], row["dtype"], row["sentence"], row["own"]),
-                tag("div", markup.faint(explanation(row))),
+                tag("div", markup.faint(explanation(row), _reference(row, tracked, results[0]))),
             ),
             *map(tables.brief, results),
         ]
-        for row, *results in zip(records(disagreements), *sides, strict=True)
+        for row, tracked, *results in zip(
+            records(disagreements), history.tracked(ids), *sides, strict=True
+        )
     ]
     return markup.table(headings, rows)

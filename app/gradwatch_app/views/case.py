@@ -4,15 +4,18 @@ import difflib
 import shlex
 
 import pandas as pd
-import streamlit as st
 
 from gradwatch.analysis import wording
 from gradwatch.analysis.blame import blame_of
+from gradwatch.analysis.fault_groups import Fault
 from gradwatch.analysis.history import History
+from gradwatch.analysis.still_wrong import StillWrong
 from gradwatch.analysis.timelines import Timeline
 from gradwatch.analysis.wording import extent
 from gradwatch.model import Series, Status, Target, Verdict
+from gradwatch.render import faults
 from gradwatch.render.blame import case_blame_text
+from gradwatch.render.changes import intent_for_a_case
 from gradwatch.render.data import records
 from gradwatch.render.disagreements import direction, explanation
 from gradwatch.render.timelines import (
@@ -22,12 +25,16 @@ from gradwatch.render.timelines import (
     depends_on_the_cpu,
     heading,
     impact_text,
+    right_answer,
     safe_form_of,
     safety,
+    weighting,
 )
 from gradwatch_app import charts, markup, source, tables
 from gradwatch_app.choice import choose
 from gradwatch_app.markup import Html, tag
+from gradwatch_app.surface import surface
+from gradwatch_app.views import wrong
 from gradwatch_app.views.speed import absolute_times
 from gradwatch_suites.core.case import COMPILED, EAGER, LARGE, Case
 from gradwatch_suites.generators.curves import curve
@@ -39,16 +46,16 @@ _DEFAULT_CASE = "std-constant"  # for a link that names no case
 def show(history: History) -> None:
     cases = history.observed_cases
     has_default = (cases["name"] == _DEFAULT_CASE).any()
-    name = st.query_params.get("case", _DEFAULT_CASE if has_default else cases["name"].iloc[0])
+    name = surface().parameters.get("case", _DEFAULT_CASE if has_default else cases["name"].iloc[0])
     namesakes = cases[cases["name"] == name]
     if namesakes.empty:
         _unknown_case(name, cases)
         return
     # A built-in case and a user's can share a name. The user's case has `own` in its link.
-    own = bool(namesakes["own"].all() or ("own" in st.query_params and namesakes["own"].any()))
+    own = bool(namesakes["own"].all() or ("own" in surface().parameters and namesakes["own"].any()))
     named = namesakes[namesakes["own"] == own]
-    title = st.container()
-    left, right = st.columns([2, 1])
+    title = surface().slot()
+    left, right = surface().columns([2, 1])
     with left:
         is_sibling = (cases["op"] == named["op"].iloc[0]) & (cases["own"] == own)
         siblings = cases["name"][is_sibling].unique().tolist()
@@ -58,20 +65,46 @@ def show(history: History) -> None:
     # An edited case keeps its name, but its revisions are never compared.
     revisions = named[named["dtype"] == dtype].sort_values("date", ascending=False)
     newest, *earlier = history.tracked(revisions.index.tolist())
+    listed, name_of_the_page = _fault_with(history, newest.case), heading(newest)
+    if (
+        listed
+        and listed[1].case.revision == newest.case.revision
+        and not newest.case.description.title
+    ):
+        name_of_the_page = faults.title(*listed)
     with title:
         op = newest.case.op
         links = [markup.link(f"All cases of {op}", "grid", op=op, dtype=dtype)]
         if newest.case.probed:
             text = "This call at other points, in other layouts and ways"
-            links.append(markup.link(text, "grid", op=op, call=newest.case.expr))
+            links.append(markup.onward(text, "grid", op=op, call=newest.case.expr, dtype=dtype))
         if len(named) < len(namesakes):
             other = "The built-in case of this name" if own else "Your case of this name"
             links.append(markup.case_link(name, dtype, other, own=not own))
-        markup.show(markup.title(heading(newest)), markup.joined(links, " · "))
+        markup.show(markup.title(name_of_the_page), markup.joined(links, " · "))
+    if listed:
+        markup.show(_fault(*listed, newest.case))
     _show_revision(history, newest.id)
     for tracked in earlier:
         markup.show(tag("h2", "An earlier revision of this case"))
         _show_revision(history, tracked.id)
+
+
+def _fault_with(history: History, case: Case) -> tuple[StillWrong, Fault] | None:
+    """Return the fault of the newest build that a case shows, if it shows one."""
+    listing = StillWrong.in_newest(history, history.series()[0])
+    fault = listing.fault_with(case)
+    return (listing, fault) if fault else None
+
+
+def _fault(listing: StillWrong, fault: Fault, case: Case) -> Html:
+    title = faults.title(listing, fault)
+    if fault.case.revision != case.revision:
+        link = markup.case_link(fault.case.name, fault.case.dtype, title)
+        return tag("p", "A simpler case seems to show the same fault: ", link)
+    link = markup.link(f"the faults of {listing.label}", "wrong")
+    lead = tag("p", "This is the simplest case of one of ", link, f". {faults.spread(fault)}")
+    return tag("div", lead, wrong.threads(fault), *[wrong.members(fault)] * (len(fault.cases) > 1))
 
 
 def _unknown_case(name: str, cases: pd.DataFrame) -> None:
@@ -101,13 +134,14 @@ def _show_revision(history: History, case_id: int) -> None:
                 (tag("code", each) for each in (case.expr, wording.inputs(case)) if each), " at "
             ),
         ),
-        markup.remark(wording.method(case) * (case.description.topic == LARGE)),
+        markup.remark(wording.method(case) * (case.description.topic == LARGE), weighting(case)),
         markup.notice(tag("b", f"In eager mode: {blame}" if len(disagreements) else blame)),
+        tag("p", faults.last_evidence(main)),
         _disagreements(compiled, case_id),
         _right_answer(main),
         tag("p", f"{culprits(main)} {advice(main)}".strip()),
         markup.remark(impact_text(case), f" {BY_CPU}" * depends_on_the_cpu(case)),
-        *map(tables.issue, history.issues_of(main.tracked)),
+        *(tables.issue(each, intent_for_a_case(each)) for each in history.issues_of(main.tracked)),
     )
     for timeline in exact:
         markup.show(tag("h2", f"Values on {timeline.series.name}"), tables.values(timeline))
@@ -115,13 +149,13 @@ def _show_revision(history: History, case_id: int) -> None:
     markup.show(
         _cuda(history, case_id, [each.series for each in exact]), *_safe_form(history, main)
     )
-    plot = st.container()
+    plot = surface().slot()
     markup.show(tag("h2", "Reproducer"), markup.remark("It needs only torch, and is what was run."))
     several = may_give_several(case, (result.outcome for result in main.results))
     script = reproducer(case, main.series.target.device, several, execution)
-    st.code(script, language="python", wrap_lines=True)
+    surface().code(script, "python")
     markup.show(tag("h2", "Bisect it, and draft a report"))
-    st.code(_bisect_command(case, execution), language="bash", wrap_lines=True)
+    surface().code(_bisect_command(case, execution))
     markup.show(*absolute_times(history.timings[history.timings["revision"] == case.revision]))
     with plot:  # last, since it is the slowest
         _plot(main)
@@ -136,7 +170,7 @@ def _right_answer(timeline: Timeline) -> Html:
         result.verdict != Verdict.UNSPECIFIED for result in timeline.results if result.verdict
     ):
         lead = tag("b", "For reference, since no build is held to it. ")
-    return tag("p", lead, f"{wording.right_answer(case, expected)} {expected.reason}".strip())
+    return tag("p", lead, " ".join(right_answer(timeline)).strip())
 
 
 def _cuda(history: History, case_id: int, series: list[Series]) -> Html:
@@ -175,7 +209,7 @@ def _safe_form(history: History, main: Timeline) -> list[Html]:
         return [tag("h2", "Where it is safe"), tag("p", safety(by_dtype))]
     timeline = max(by_dtype, key=lambda each: each.tracked.case.dtype == case.dtype)
     safe = timeline.tracked.case
-    link = markup.case_link(safe.name, safe.dtype, "Its own page")
+    link = markup.onward("Its own page", "case", case=safe.name, dtype=safe.dtype)
     return [
         tag("h2", "The safe form, as measured"),
         tag("p", tag("code", safe.expr), " ", link),

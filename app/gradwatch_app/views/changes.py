@@ -3,28 +3,28 @@
 from collections.abc import Sequence
 
 import pandas as pd
-import streamlit as st
 from packaging.version import Version
 
 from gradwatch.analysis import wording
 from gradwatch.analysis.changes import STEP, period
-from gradwatch.analysis.faults import WRONG
-from gradwatch.analysis.findings import findings, main_breaks, newest_first
+from gradwatch.analysis.findings import findings, newest_first
 from gradwatch.analysis.history import History
 from gradwatch.analysis.speed import PAIRED_BY
+from gradwatch.analysis.still_wrong import StillWrong
 from gradwatch.analysis.wording import extent
-from gradwatch.model import Kind, MeasuredBuild
+from gradwatch.model import Change, Kind, MeasuredBuild
 from gradwatch.render.timelines import story
 from gradwatch_app import markup, tables
-from gradwatch_app.choice import a_version, an_operator, choose, choose_subject
+from gradwatch_app.choice import a_version, an_operator, choose, choose_subject, series_label
 from gradwatch_app.markup import Html, tag
 from gradwatch_app.scope import SeriesScope, choose_scope
+from gradwatch_app.surface import surface
 from gradwatch_app.views import nights, wrong
-from gradwatch_suites.core.case import EXTREME
+from gradwatch_suites.core.case import EXECUTIONS, EXTREME
 
 _ALL_OPERATORS, _ALL_RELEASES, _ALL_KINDS = "all operators", "all releases", "all kinds"
 _WHOLE = 0.98  # of the cases of the build before
-_LEADING = 4  # rows, of each list on the first page
+_BREAKS, _FAULTS = 6, 4  # rows on the first page
 _QUESTIONS = {
     "search": "I get NaN. Is it torch or me?",
     "compare": "I'm upgrading. What changes?",
@@ -46,19 +46,17 @@ _TINTS = {
 
 
 def show(history: History) -> None:
-    if st.query_params.keys() & {"op", "release", "kind"}:
+    if surface().parameters.keys() & {"op", "release", "kind"}:
         _listing(history)
         return
     markup.show(markup.title("What changed in PyTorch's gradients"), *_intro(history))
-    leading = st.container()
+    leading = surface().slot()
     markup.show(tag("h2", "Findings by release"))
-    with st.columns(2)[0]:
+    with surface().columns(2)[0]:
         scope = choose_scope(history)
     with leading:
-        markup.show(*_breaks(scope), *_faults(scope), *_all_news(scope))
-    markup.show(
-        *_repeats_notice(scope), _by_release(scope), *_stories(history), *_coverage(history)
-    )
+        markup.show(*_breaks(history, scope), *_faults(scope), *_all_news(scope))
+    markup.show(_by_release(scope), *_stories(history), *_coverage(history))
 
 
 def _intro(history: History) -> list[Html]:
@@ -83,7 +81,7 @@ def _coverage(history: History) -> list[Html]:
         sentences.append(f"{count} of your own." if own else f"{count} of {ops}, in eager mode.")
     for series in history.series():
         builds = wording.count(len(series.builds), "build")
-        sentences.append(f"{series.name}: {builds}, {extent(series.builds)}.")
+        sentences.append(f"{series_label(history, series)}: {builds}, {extent(series.builds)}.")
     on_cuda = (build for build in history.builds if build.target.device == "cuda")
     if not any(history.coverage(build).built_in for build in on_cuda):
         sentences.append("CUDA: no built-in case has run.")
@@ -91,37 +89,47 @@ def _coverage(history: History) -> list[Html]:
     return [tag("h2", "What was measured"), markup.remark(" ".join(sentences))]
 
 
-def _repeats_notice(scope: SeriesScope) -> list[Html]:
-    changes = scope.history.changes()
-    count = (changes["repeats"] & scope.holds(changes)).sum() if scope.is_one_series else 0
-    notice = f"{count:,} of the changes here also show in another series, and are told only there."
-    return [markup.notice(notice)] if count else []
+def _breaks(history: History, scope: SeriesScope) -> list[Html]:
+    """List the newest breaks, those of the user's runs before the published ones.
 
-
-def _breaks(scope: SeriesScope) -> list[Html]:
-    """List the latest breaks at ordinary and boundary inputs, the user's before the published."""
-    breaks = scope.select(scope.history.breaks)
-    if breaks.empty:
-        return []
+    A night may run on any CPU and under any execution. So the default scope has all of the user's.
+    """
+    every, breaks = history.under(EXECUTIONS), scope.select(scope.history.breaks)
     is_published = breaks["after_id"].isin([b.id for b in scope.builds if b.published])
-    shown = pd.concat(main_breaks(breaks[is_published == each], _LEADING) for each in (False, True))
-    link_to_all = markup.link("Everything that broke", "", kind=Kind.BROKE, device=scope.name)
-    table = tables.changes(shown, tables.link_to_cases(scope.name), when=True)
-    return [tag("h2", "What broke lately"), table, tag("p", link_to_all)]
+    yours, published = breaks[~is_published], breaks[is_published & (breaks["impact"] != EXTREME)]
+    if scope.is_default and (ids := [build.id for build in every.builds if not build.published]):
+        yours = every.breaks[every.breaks["after_id"].isin(ids)]
+        yours = yours.assign(elsewhere=yours["series"].where(yours["series"] != scope.name, ""))
+    if yours.empty and published.empty:
+        return []
+
+    def cases_link(finding: Change) -> str:
+        is_in_scope = any(
+            (b.label, b.target) == (finding.after, finding.target) for b in scope.builds
+        )
+        others = (each.name for each in every.series()[::-1] if each.target == finding.target)
+        return tables.link_to_cases(scope.name if is_in_scope else next(others))(finding)
+
+    published = published.drop_duplicates(["op", "after"])  # several CPUs may each have some cases
+    shown = pd.concat([yours[:_BREAKS], published[:_BREAKS]])
+    left_out = (
+        " Older breaks are left out here, and so are the published ones at NaN, inf, overflow or "
+        "empty inputs."
+    )
+    link = markup.link("Everything that broke", "", kind=Kind.BROKE, device=scope.name)
+    table = tables.changes(shown, cases_link, when=True)
+    return [tag("h2", "What broke lately"), table, tag("p", link, ".", markup.faint(left_out))]
 
 
 def _faults(scope: SeriesScope) -> list[Html]:
-    history, series = scope.history, scope.series[0]
-    build = wrong.newest(history, series)
-    faults = wrong.faults_in(history, series, build)
-    faults = wrong.by_operator(faults[(faults["heading"] == WRONG) & (faults["impact"] != EXTREME)])
-    if faults.empty:
+    listing = StillWrong.in_newest(scope.history, scope.series[0])
+    if not listing.faults:
         return []
-    text = f"{wording.count(len(faults), 'operator')} in all, at inputs that training reaches"
+    text = f"{wording.count(len(listing.faults), 'fault')} in all, the most serious first"
     return [
-        tag("h2", f"Still wrong in {build.label}"),
-        wrong.table(history, series, faults[:_LEADING]),
-        tag("p", markup.link(text, "wrong", device=series.name)),
+        tag("h2", f"Still wrong in {listing.label}"),
+        wrong.table(listing, listing.faults[:_FAULTS]),
+        tag("p", markup.link(text, "wrong", device=listing.series.name)),
     ]
 
 
@@ -223,7 +231,7 @@ def _stories(history: History) -> list[str]:
 
 
 def _listing(full_history: History) -> None:
-    title, columns = st.container(), st.columns([1, 1, 1, 2])
+    title, columns = surface().slot(), surface().columns([1, 1, 1, 2])
     with columns[3]:
         scope = choose_scope(full_history)
     history = scope.history
@@ -248,11 +256,16 @@ def _listing(full_history: History) -> None:
     is_shown = ~rows["repeats"] & rows["after_id"].isin([build.id for build in builds])
     rows = scope.select(rows[is_shown & (rows["op"] == op if ops else True)])
     has_findings = not rows.empty
-    if kind != _ALL_KINDS:
+    if kind == Kind.BROKE and not each:  # these say which have been fixed
+        rows = scope.select(history.breaks)
+        rows = rows[
+            rows["after_id"].isin([b.id for b in builds]) & (rows["op"] == op if ops else True)
+        ]
+    elif kind != _ALL_KINDS:
         rows = rows[rows["kind"] == kind]
         rows = rows if each else findings(rows)
 
-    parts = _repeats_notice(scope)
+    parts = []
     if ops:
         parts.append(tag("p", markup.link(f"The cases of {op}, by version", "grid", op=op)))
     if rows.empty:
@@ -307,7 +320,7 @@ def _nothing_new(
     history, series = scope.history, scope.series[0] if scope.is_one_series else None
     changes = history.changes(ops)
     if changes["after_id"][changes["repeats"]].isin([build.id for build in builds]).any():
-        return "What changed here also shows in another series, and is told there."
+        return "What changed here repeats the published history. Choose its hardware to see it."
     if compared := history.count_compared(ops, series, builds):
         cases = wording.count(compared, "case")
         return f"Of the {cases} that ran here and in a build before, none behaves differently."

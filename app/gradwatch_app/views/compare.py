@@ -4,7 +4,6 @@ import re
 from functools import partial
 
 import pandas as pd
-import streamlit as st
 from packaging.version import Version
 
 from gradwatch.analysis import wording
@@ -16,6 +15,7 @@ from gradwatch.render import diffs
 from gradwatch_app import markup, source, tables
 from gradwatch_app.choice import a_version, an_operator, choose, choose_subject
 from gradwatch_app.markup import Html, tag
+from gradwatch_app.surface import surface
 from gradwatch_suites.core.case import EAGER, EXECUTIONS
 
 _ALL = "all operators"
@@ -27,11 +27,11 @@ _ONLY_ONE_BUILD = (
 
 
 def show(full_history: History) -> None:
-    title = st.container()
+    title = surface().slot()
     versions = [str(version) for version in reversed(full_history.versions)]
     published = {str(build.version) for build in full_history.builds if build.published}
     defaults = [version for version in versions if version in published] or versions
-    columns = st.columns(4)
+    columns = surface().columns(4)
     with columns[0]:
         first = choose_subject("From", "from", versions, a_version, defaults[:6][-1])
     with columns[1]:
@@ -55,9 +55,7 @@ def show(full_history: History) -> None:
     if diff.is_empty:
         markup.show(markup.notice("No case was measured on both builds. To measure them:"))
         only = [] if op == _ALL else ["--op", op]
-        st.code(
-            source.command("run", first, second, *only, *flags), language="bash", wrap_lines=True
-        )
+        surface().code(source.command("run", first, second, *only, *flags))
         return
     notices = [diffs.DOWNGRADE] * diff.is_downgrade + diff.coverage.warnings
     markup.show(tag("p", diffs.tally(diff)), *map(markup.notice, notices))
@@ -78,7 +76,7 @@ def show(full_history: History) -> None:
         markup.show(*_speed(diff))
     markup.show(tag("h2", "Only the operators that your code uses"))
     command = source.command("diff", first, second, *flags, "--used-in", "src/")
-    st.code(command, language="bash", wrap_lines=True)
+    surface().code(command)
 
 
 def _heading(first: str | None, second: str | None, op: str | None) -> str:
@@ -90,11 +88,13 @@ def _heading(first: str | None, second: str | None, op: str | None) -> str:
 def _downloads(diff: Diff, first: str, second: str, execution: str, has_gaps: bool) -> None:
     only = [*(diff.ops or ()), *([] if execution == EAGER else [execution])]
     name = re.sub(r"[^\w.-]", "_", "-".join(["torch", first, "to", second, *only]))[:150]
-    with st.container(horizontal=True):
-        markdown = partial(diffs.as_markdown, diff, first, second, has_gaps)
-        st.download_button("Download Markdown", markdown, f"{name}.md", on_click="ignore")
-        table = partial(diffs.as_csv, diff)
-        st.download_button("Download CSV", table, f"{name}.csv", on_click="ignore")
+    markdown = partial(diffs.as_markdown, diff, first, second, execution, has_gaps)
+    surface().downloads(
+        {
+            "Download Markdown": (f"{name}.md", markdown),
+            "Download CSV": (f"{name}.csv", partial(diffs.as_csv, diff)),
+        }
+    )
 
 
 def _behaviour(changes: pd.DataFrame, chosen: dict[str, str], each: bool) -> list[Html]:
@@ -117,7 +117,7 @@ def _speed(diff: Diff) -> list[Html]:
     for at, rows in enumerate(diffs.by_pair(diffs.shown_ratios(diff))):
         listed = tables.speed(rows, each, str(at or ""))
         if not each:
-            is_open = f"page-speed{at or ''}" in st.query_params
+            is_open = f"page-speed{at or ''}" in surface().parameters
             count = wording.count(rows["op"].nunique(), "operator")
             listed = markup.folded(f"Confirmed changes in {count}", listed, is_open=is_open)
         parts += [tag("h3", wording.step(rows.iloc[0])), listed]

@@ -1,14 +1,16 @@
 """This page lists the user's own cases."""
 
 import pandas as pd
-import streamlit as st
 
 from gradwatch.analysis.blame import blame_of
 from gradwatch.analysis.history import History
+from gradwatch.analysis.timelines import Timeline
 from gradwatch.render.blame import case_blame_text
 from gradwatch.render.timelines import story
+from gradwatch.store.hidden import hidden_names
 from gradwatch_app import markup, source, tables
 from gradwatch_app.markup import Html, tag
+from gradwatch_app.surface import surface
 
 
 def show(history: History) -> None:
@@ -28,12 +30,28 @@ def show(history: History) -> None:
         notice = "No case of yours is stored here. Write some in a file, as docs/cases.md shows:"
         markup.show(tag("p", notice))
         command = source.command("run", "latest", "--cases", "mine.toml", "--no-timing")
-        st.code(command, language="bash", wrap_lines=True)
+        surface().code(command)
         return
     own = own.sort_values(["name", "dtype"])
-    markup.show(
-        markup.paged(len(own), tables.ON_A_PAGE, "page", lambda at: _table(history, own[at]))
-    )
+    is_hidden = own["name"].isin(hidden_names(history.store))
+    shown, hidden = own[~is_hidden], own["name"][is_hidden].unique().tolist()
+    if len(shown):
+        page = markup.paged(
+            len(shown), tables.ON_A_PAGE, "page", lambda at: _table(history, shown[at])
+        )
+        markup.show(page, tag("p", "This hides a case that you have dropped, and deletes nothing:"))
+        surface().code(source.command("hide", "CASE"))
+    if hidden:
+        names = markup.joined(markup.link(name, "case", case=name, own="1") for name in hidden)
+        undo = tag("code", source.command("hide", "--undo", "CASE"))
+        markup.show(markup.folded(f"Hidden: {len(hidden):,}", tag("p", names), undo))
+
+
+def _newest(timeline: Timeline) -> Html:
+    """Return the badges of a case's newest result, with the text of any error."""
+    result = timeline.results[-1]
+    error = [tag("div", tag("code", result.outcome.error))] if result.outcome.error else []
+    return tag("div", tables.state_with_symptoms(result), *error)
 
 
 def _table(history: History, cases: pd.DataFrame) -> Html:
@@ -46,7 +64,5 @@ def _table(history: History, cases: pd.DataFrame) -> Html:
         blame = case_blame_text(blame_of(timeline))
         summary = tag("div", story(timeline), tag("div", markup.faint(blame)))
         name = tag("div", link, tag("div", markup.faint(case.expr)))
-        rows.append(
-            [name, case.dtype, timeline.series.name, summary, tables.state(timeline.results[-1])]
-        )
+        rows.append([name, case.dtype, timeline.series.name, summary, _newest(timeline)])
     return markup.table(["Case", "dtype", "Ran on", "The gradient", "Newest build"], rows)

@@ -2,14 +2,13 @@
 
 from datetime import UTC, datetime
 
-import streamlit as st
-
 from gradwatch.analysis.history import History
 from gradwatch.model import API_CHANGED
 from gradwatch.nightly import nights
 from gradwatch.nightly.nights import Announcement, Night
 from gradwatch_app import markup, source
 from gradwatch_app.markup import Html, tag
+from gradwatch_app.surface import surface
 
 _ON_A_PAGE = 30  # nights
 _BUILDS = 4  # named in one cell
@@ -20,7 +19,7 @@ def show(history: History) -> None:
     markup.show(markup.title("The nightly job"), *warnings(history))
     if not stored:
         markup.show(tag("p", markup.badge("not run"), " No night is stored here. This runs one:"))
-        st.code(source.command("nightly"), language="bash")
+        surface().code(source.command("nightly"))
         return
 
     def table(at: slice) -> Html:

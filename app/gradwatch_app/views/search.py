@@ -10,8 +10,8 @@ from gradwatch.analysis.search import Hits
 from gradwatch.errors import BadInput
 from gradwatch.render.search import WATCH, WEAK, Answer, all_notes, answers, wants_watching
 from gradwatch_app import markup, tables
-from gradwatch_app.choice import text_box
 from gradwatch_app.markup import Html, tag
+from gradwatch_app.surface import surface
 
 _EXAMPLES = ("layer norm nan", "triplet loss nan", "SqrtBackward0", "my loss is nan", "clamp")
 _ON_A_PAGE = 10
@@ -19,7 +19,9 @@ _ON_A_PAGE = 10
 
 def show(history: History) -> None:
     markup.show(markup.title("Is it torch or me?"))
-    query = text_box("Say what happened, or paste the output of detect_anomaly", "q", _EXAMPLES[0])
+    query = surface().text_box(
+        "Say what happened, or paste the output of detect_anomaly", "q", _EXAMPLES[0]
+    )
     examples = markup.joined(markup.link(each, "search", q=each) for each in _EXAMPLES)
     if not query.strip():
         markup.show(tag("p", "For example: ", examples))
@@ -68,6 +70,6 @@ def _answer(answer: Answer) -> Html:
         lines.append(tag("p", "The safe form, ", measured, ": ", tag("code", answer.safe_code)))
     if answer.similar:
         count = wording.count(answer.similar, "more case")
-        like = markup.link(f"{count} of {case.op} like it", "grid", op=case.op)
+        like = markup.link(f"{count} of {case.op} like it", "grid", op=case.op, dtype=case.dtype)
         lines.append(markup.remark(like))
     return tag("div", *lines, class_="gw-answer")

@@ -5,9 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import streamlit as st
 from packaging.version import Version
-from streamlit.delta_generator import DeltaGenerator
 
 from gradwatch.analysis import wording
 from gradwatch.analysis.history import History
@@ -19,13 +17,14 @@ from gradwatch.render.data import records
 from gradwatch_app import charts, markup, source, tables
 from gradwatch_app.choice import a_version, an_operator, choose, choose_subject
 from gradwatch_app.markup import Html, tag
+from gradwatch_app.surface import Area, surface
 from gradwatch_app.views import slowdowns
 from gradwatch_suites.benchmarks.workloads import SIZES
 from gradwatch_suites.core.benchmark import CALL, COMPILE, MEMORY
 from gradwatch_suites.core.case import EXECUTIONS, INDUCTOR
 from gradwatch_suites.training.declare import STEP
 
-_PASSES = ["forward_backward", "forward", CALL, COMPILE, MEMORY]
+PASSES = ["forward_backward", "forward", CALL, COMPILE, MEMORY]
 _ALL = "all of training"
 _TITLES = {_ALL: "training", STEP: "a training step"}
 _YOURS = ", your runs"
@@ -42,16 +41,20 @@ _CHART = (
 
 
 def show(full_history: History) -> None:
-    title, history = st.container(), full_history.under(EXECUTIONS)
+    title, history = surface().slot(), full_history.under(EXECUTIONS)
     ops = sorted({*history.timings["op"].unique(), *history.ratios["op"].unique()})
     if not ops:
         markup.show(markup.title("Did it get slower?"))
         markup.show(tag("p", "Times: ", markup.badge("not run"), " To measure them:"))
-        st.code(source.command("time", "1.6.0", "1.7.1", "--op", "std"), language="bash")
+        surface().code(source.command("time", "1.6.0", "1.7.1", "--op", "std"))
         return
-    columns = st.columns(4)
+    columns = surface().columns(4)
     # A link of an earlier release may name builds or a pass, and then means std.
-    has_overview = history.newest_releases and not st.query_params.keys() & {"from", "to", "pass"}
+    has_overview = history.newest_releases and not surface().parameters.keys() & {
+        "from",
+        "to",
+        "pass",
+    }
     with columns[0]:
         options = [_ALL, *ops] if history.newest_releases else ops
         default = _ALL if has_overview else "std" if "std" in ops else ops[0]
@@ -65,13 +68,12 @@ def show(full_history: History) -> None:
     markup.show(*_newest(history.speed_changes))
 
 
-def _show_operator(history: History, op: str, columns: Sequence[DeltaGenerator]) -> None:
+def _show_operator(history: History, op: str, columns: Sequence[Area]) -> None:
     ratios, times = (
         _marked(history, rows[rows["op"] == op]) for rows in (history.ratios, history.timings)
     )
-    measured = {*ratios["pass"].unique(), *times["pass"].unique()}
     with columns[3]:
-        timed_pass = choose("Pass", "pass", [each for each in _PASSES if each in measured])
+        timed_pass = choose("Pass", "pass", passes_of(history, op))
     # A layer's benchmark has both gradient passes in its call.
     passes = [timed_pass, CALL] if timed_pass == "forward_backward" else [timed_pass]
     ratios, times = (rows[rows["pass"].isin(passes)] for rows in (ratios, times))
@@ -85,10 +87,17 @@ def _show_operator(history: History, op: str, columns: Sequence[DeltaGenerator])
         second = choose_subject("To", "to", versions, a_version, (timed[::-1] or versions)[0])
     if first and second:
         _between(history, op, passes, first, second)
-        if st.query_params.keys() & {"from", "to"}:
+        if surface().parameters.keys() & {"from", "to"}:
             ratios = _within(ratios, *sorted([Version(first), Version(second)]))
         _by_build(op, ratios)
     markup.show(*absolute_times(times))
+
+
+def passes_of(history: History, op: str) -> list[str]:
+    """Return the passes in which an operator was timed, the usual one first."""
+    tables = history.ratios, history.timings
+    measured = {each for rows in tables for each in rows["pass"][rows["op"] == op].unique()}
+    return [each for each in PASSES if each in measured]
 
 
 def _marked(history: History, rows: pd.DataFrame) -> pd.DataFrame:
@@ -124,7 +133,7 @@ def _between(history: History, op: str, passes: list[str], first: str, second: s
         flags = ["--benchmarks", "DIR"] * (op in history.own_benchmarks)
         flags += ["--execution", INDUCTOR] * (passes == [COMPILE])
         command = source.command("time", first, second, "--op", op, *flags)
-        st.code(command, language="bash", wrap_lines=True)
+        surface().code(command)
         return
     parts = []
     for at, rows in enumerate(diffs.by_pair(ratios)):
@@ -158,7 +167,9 @@ def absolute_times(times: pd.DataFrame) -> list[Html]:
         listed = markup.paged(len(labels), _BUILDS, parameter, partial(_times, rows, labels))
         caution = markup.remark("Medians, taken at different moments, so they confirm nothing.")
         summary = f"Absolute times on {device} ({model}){_YOURS if yours else ''}"
-        parts.append(markup.folded(summary, caution, listed, is_open=parameter in st.query_params))
+        parts.append(
+            markup.folded(summary, caution, listed, is_open=parameter in surface().parameters)
+        )
     return parts
 
 
@@ -191,7 +202,7 @@ def _charts(ratios: pd.DataFrame) -> None:
         return
     sizes = points["case"].str.extract(f"-({'|'.join(SIZES)})-", expand=False).fillna("")
     groups = [points[sizes == size] for size in (*SIZES, "") if (sizes == size).any()]
-    for column, rows in zip(st.columns(len(groups), gap="large"), groups, strict=True):
+    for column, rows in zip(surface().columns(len(groups)), groups, strict=True):
         with column:
             charts.amounts(rows)
 

@@ -132,11 +132,14 @@ class Accuracy:
             return None
         return _table(changes_of(before, after, maps))
 
-    def ranges(self, ops: Collection[str] | None) -> list[Row]:
-        """Return each range with its first and last build, the lasting and likeliest first."""
-        maps, rows = self.maps(self.builds, revisions_of(ops)), []
+    def ranges(self, ops: Collection[str] | None, keys: Collection[MapKey] = ()) -> list[Row]:
+        """Return each range with its first and last build, the lasting and likeliest first.
+
+        Finding ranges is slow, so `keys` can narrow the search to some of the operators' maps.
+        """
+        maps, rows = self.maps(self.builds, {key.revision for key in keys} or revisions_of(ops)), []
         for builds in _lines(self.builds):
-            for key in dict.fromkeys(key for build in builds for key in maps[build]):
+            for key in keys or dict.fromkeys(key for build in builds for key in maps[build]):
                 ran = [(build, maps[build][key]) for build in builds if key in maps[build]]
                 rows += [row for kind in KINDS for row in _followed(ran, kind)]
         return sorted(rows, key=lambda row: (row["yours"], not row["lasts"], row["remoteness"]))

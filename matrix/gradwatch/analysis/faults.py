@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gradwatch.analysis.changes import Comparer
 from gradwatch.analysis.grid import Ids
 from gradwatch.analysis.record import Record
 from gradwatch.analysis.symptoms import Symptom, Symptoms
@@ -15,18 +14,17 @@ from gradwatch_suites.core.case import IMPACTS, PLAIN_WAYS
 
 WRONG, EXPLOSIONS, CRASHES = "Wrong results", "Silent explosions", "Crashes and hangs"
 OWN = "Your own cases"
-_NESTS_A_WAY = r"torch\.(?:func|autograd)\."  # an expression that differentiates by itself
 AT_FAULT = Symptom.WRONG | Symptom.HUGE | Symptom.CRASHED
 
 
 @dataclass(frozen=True)
-class LastingFault:
-    """A case that is at fault in a build, with the consecutive builds that give the same result."""
+class FaultyCase:
+    """A case that is at fault in a build, with the consecutive builds in which it fails so."""
 
     tracked: TrackedCase
     result: Result
     builds: Sequence[MeasuredBuild]
-    before: MeasuredBuild | None  # the last build that gave another result
+    before: MeasuredBuild | None  # the last build in which it didn't, or failed in another way
     result_before: Result | None
 
     @property
@@ -36,10 +34,7 @@ class LastingFault:
 
 
 def faulty_cases(record: Record, symptoms: Symptoms, build: MeasuredBuild) -> pd.DataFrame:
-    """Return the cases at fault in a build, each with its `heading`, the likeliest first.
-
-    A silently wrong gradient comes before a NaN or an error.
-    """
+    """Return the cases at fault in a build, each with its `heading`, the likeliest first."""
     case_symptoms = symptoms[record.row(build)]
     is_chosen = (case_symptoms & AT_FAULT != 0) & ~record.cases["superseded"].to_numpy()
     cases, case_symptoms = record.cases[is_chosen], case_symptoms[is_chosen]
@@ -51,10 +46,8 @@ def faulty_cases(record: Record, symptoms: Symptoms, build: MeasuredBuild) -> pd
     headings = np.select(conditions, [OWN, CRASHES, WRONG], EXPLOSIONS)
     order = {
         "rank": pd.Index(IMPACTS).get_indexer(pd.Index(cases["impact"])),
-        "is_rarely_taken": ~cases["way"].isin(PLAIN_WAYS)
-        | cases["expr"].str.contains(_NESTS_A_WAY),
+        "is_rarely_taken": ~cases["way"].isin(PLAIN_WAYS),
         "is_untitled": cases["title"] == "",
-        "shows": case_symptoms & (Symptom.NAN | Symptom.INF | Symptom.RAISED) != 0,
         "is_strided": cases["layout"] != "",
         "is_unusual": cases["dtype"] != "float32",
         "length": cases["name"].str.len(),
@@ -66,9 +59,10 @@ def faulty_cases(record: Record, symptoms: Symptoms, build: MeasuredBuild) -> pd
     return faulty
 
 
-def lasting(comparer: Comparer, builds: Sequence[MeasuredBuild], cases: Ids) -> list[LastingFault]:
-    """Trace the last build's result for each case back to the build where the result began."""
-    record = comparer.record
+def lasting(
+    record: Record, symptoms: Symptoms, builds: Sequence[MeasuredBuild], cases: Ids
+) -> list[FaultyCase]:
+    """Trace each case back from the last build, for as long as it has had the same symptoms."""
     cells = record.cells(builds, cases)
     is_steady = record.is_steady[cells]
     rows = np.arange(len(builds))[:, None]
@@ -77,14 +71,14 @@ def lasting(comparer: Comparer, builds: Sequence[MeasuredBuild], cases: Ids) -> 
     above[0] = -1
     earlier = np.take_along_axis(cells, above, axis=0)
     is_new = is_steady & (above >= 0)
-    old_results, new_results = earlier[is_new], cells[is_new]
-    is_new[is_new] = comparer.differ(old_results, new_results) | (
-        record.states[old_results] != record.states[new_results]
-    )
+    # A wrong value may be of any size, and garbage may be NaN by chance.
+    lasts = np.where(symptoms & Symptom.WRONG, symptoms & ~Symptom.HUGE, symptoms)
+    lasts[record.has_status(Status.UNSTABLE) & (lasts & Symptom.WRONG != 0)] = Symptom.WRONG
+    is_new[is_new] = lasts[earlier[is_new]] != lasts[cells[is_new]]
     starts, columns = (rows * is_new).max(axis=0), np.arange(len(cases))
     results = record.decoded([*cells[-1], *earlier[starts, columns][starts > 0]])
     return [
-        LastingFault(
+        FaultyCase(
             tracked,
             results[cells[-1, at]],
             [builds[row] for row in np.flatnonzero(is_steady[:, at]).tolist() if row >= start],

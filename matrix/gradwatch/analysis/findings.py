@@ -6,14 +6,14 @@ import pandas as pd
 from gradwatch.analysis.changes import FINDING, version_ranks
 from gradwatch.analysis.grid import NOT_RUN
 from gradwatch.analysis.record import Record
-from gradwatch.model import KINDS, ON_ANY_HARDWARE, Kind, UpstreamIssue, Verdict, version_of
-from gradwatch_suites.core.case import EXTREME, PLAIN_WAYS
+from gradwatch.model import KINDS, ON_ANY_HARDWARE, Kind, Verdict, version_of
+from gradwatch_suites.core.case import PLAIN_WAYS
 
 
 def findings(changes: pd.DataFrame) -> pd.DataFrame:
     """Return one row for each finding: its leading change, with a count of each kind in `cases`.
 
-    The column `threads` holds the upstream issues of all the finding's changes.
+    A row's upstream issues are those of the leading change. Another case may have another cause.
     """
     distinct = changes[~changes["repeats"]]
     grouped = distinct.groupby(FINDING, sort=False)
@@ -24,14 +24,7 @@ def findings(changes: pd.DataFrame) -> pd.DataFrame:
         ", ".join(f"{count} {each}" for each, count in zip(KINDS, row, strict=True) if count)
         for row in counts.tolist()
     ]
-    leads = grouped.head(1).assign(cases=pd.array(tallies, "str"))
-    if "threads" not in distinct:
-        return leads
-    issues: list[dict[UpstreamIssue, None]] = [{} for _ in tallies]
-    for number, of_change in zip(numbers.tolist(), distinct["threads"].tolist(), strict=True):
-        if of_change:
-            issues[number].update(dict.fromkeys(of_change))
-    return leads.assign(threads=pd.Series(map(tuple, issues), leads.index, object))
+    return grouped.head(1).assign(cases=pd.array(tallies, "str"))
 
 
 def newest_first(rows: pd.DataFrame) -> pd.DataFrame:
@@ -42,13 +35,13 @@ def newest_first(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def breaks(changes: pd.DataFrame, record: Record) -> pd.DataFrame:
-    """Return the findings that broke an ordinary or boundary input, the newest first.
+    """Return the findings that broke a case, the newest first.
 
     `changes` are the changes between neighbouring builds. A finding's `fate` says whether later
     builds fixed it. A finding is `common` if its case has a title or is the user's, or if plain
     reverse mode meets the case in contiguous tensors.
     """
-    broke = changes[(changes["kind"] == Kind.BROKE) & (changes["impact"] != EXTREME)]
+    broke = changes[changes["kind"] == Kind.BROKE]
     was_wrong, is_wrong = (changes[f"verdict_{s}"] == Verdict.WRONG for s in ("before", "after"))
     key = ["series", "case_id"]
     recoveries = changes.loc[was_wrong & ~is_wrong, [*key, "after", "kind"]]

@@ -1,5 +1,6 @@
 """`History` answers every question about the results in a store."""
 
+import copy
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +24,7 @@ from gradwatch.analysis.accuracy import Accuracy
 from gradwatch.analysis.changes import Comparer, period, version_ranks
 from gradwatch.analysis.diff import Diff, compare
 from gradwatch.analysis.disagreements import Pair
-from gradwatch.analysis.faults import LastingFault
+from gradwatch.analysis.faults import FaultyCase
 from gradwatch.analysis.findings import breaks, findings
 from gradwatch.analysis.grid import NOT_RUN, Ids
 from gradwatch.analysis.names import Names, names_of
@@ -78,6 +79,9 @@ class History:
     def __init__(self, store: Store, executions: Sequence[str] = (EAGER,)) -> None:
         self.store, self.executions = store.frozen(), tuple(executions)
         self._views: dict[tuple[str, ...], History] = {}
+        self.origin = self  # of which this is a view
+        self._by_series: dict[str, History] = {}
+        self._cpus: dict[str, str] = {}
         self._coverage: dict[MeasuredBuild, CaseCounts] = {}
         paths = [path for table in SAME_MEASUREMENT for path in self.store.files(table)]
         # The key changes whenever a file of the store does.
@@ -91,8 +95,21 @@ class History:
         if key not in self._views:
             view = self._views[key] = History(self.store, executions)
             view.store, view._behaviour = self.store, self._behaviour
-            view._record = self._record.under(executions)
+            view._record, view.origin = self._record.under(executions), self.origin
         return self._views[key]
+
+    def seen_from(self, series: Series) -> "History":
+        """Return a view in which a series has all its changes, even those that another shows."""
+        steps = self._steps
+        if series.name == self.series()[0].name:
+            return self
+        if series.name not in self._by_series:
+            own = self.changes_along([series.builds]).assign(series=series.name, also_on="")
+            view = self._by_series[series.name] = copy.copy(self)
+            for derived in ("_all_changes", "findings", "breaks"):
+                vars(view).pop(derived, None)
+            view._steps = pd.concat([steps[steps["series"] != series.name], own], ignore_index=True)
+        return self._by_series[series.name]
 
     @property
     def compiled_but_unseen(self) -> "History":
@@ -186,6 +203,14 @@ class History:
             self._coverage[build] = CaseCounts(int(np.count_nonzero(is_conclusive) - own), int(own))
         return self._coverage[build]
 
+    def cpu_of(self, hardware: str) -> str:
+        """Return the name of a CPU that ran as some kind of hardware, or "" if none is stored."""
+        if hardware not in self._cpus:
+            batches = self.store.batches("observations", ["cpu"], hardware=[hardware])
+            names = (batch["cpu"][0].as_py() for batch in batches if len(batch))
+            self._cpus[hardware] = next(names, None) or ""
+        return self._cpus[hardware]
+
     def tracked(self, cases: Ids) -> list[TrackedCase]:
         """Return the cases with these ids, each with its right answer."""
         return self._record.tracked(cases)
@@ -226,7 +251,7 @@ class History:
 
     @cached_property
     def breaks(self) -> pd.DataFrame:
-        """Return the findings that broke an ordinary or boundary input, the newest first."""
+        """Return the findings that broke a case, the newest first."""
         return breaks(self._all_changes, self._record)
 
     def count_compared(
@@ -408,22 +433,29 @@ class History:
         is_notable: Mask = (shown != 0) | np.isin(cases, changed)
         return is_notable
 
+    def ever_wrong(self, series: Series, cases: Ids) -> Mask:
+        """Mark the cases that some build of a series gets wrong."""
+        shown = symptoms.ever_shown(self._record, self._symptoms, series.builds, cases)
+        is_wrong: Mask = shown & symptoms.Symptom.WRONG != 0
+        return is_wrong
+
     def ran(self, series: Series, cases: Ids) -> Mask:
         """Mark the cases that were run on some build of a series."""
         has_run: Mask = (self._record.cells(series.builds, cases) != NOT_RUN).any(axis=0)
         return has_run
 
-    def count_run(self, builds: Iterable[MeasuredBuild]) -> int:
-        """Count the cases that were run on any of some builds."""
-        return int(np.any([self._record.row(each) != NOT_RUN for each in builds], axis=0).sum())
+    def count_run(self, builds: Iterable[MeasuredBuild], ops: Collection[str] | None = None) -> int:
+        """Count the cases, of all operators or of some, that were run on any of some builds."""
+        has_run = np.any([self._record.row(each) != NOT_RUN for each in builds], axis=0)
+        return int((has_run & self._of_operators(ops)).sum())
 
     def still_wrong(self, build: MeasuredBuild) -> pd.DataFrame:
         """Return the cases that are at fault in a build, each with its `heading`."""
         return faults.faulty_cases(self._record, self._symptoms, build)
 
-    def lasting(self, builds: Sequence[MeasuredBuild], cases: Ids) -> list[LastingFault]:
+    def lasting(self, builds: Sequence[MeasuredBuild], cases: Ids) -> list[FaultyCase]:
         """Return the last build's fault in each case, traced back through the earlier builds."""
-        return faults.lasting(self._comparer, builds, cases)
+        return faults.lasting(self._record, self._symptoms, builds, cases)
 
     def search(self, text: str) -> "Hits":
         """Return the cases that answer a typed question or a pasted error, the best first."""
@@ -440,16 +472,16 @@ class History:
         """Count the cases that are conclusive on both targets of a pair."""
         return int(disagreements.comparable(self._record, pair).sum())
 
-    def agreement(self, pair: Pair) -> Agreement:
-        """Compare the results on the two targets of a pair."""
-        record = self._record
-        is_compared = disagreements.comparable(record, pair)
+    def agreement(self, pair: Pair, ops: Collection[str] | None = None) -> Agreement:
+        """Compare the results on the two targets of a pair, in all operators or in some."""
+        record, wanted = self._record, self._of_operators(ops)
+        is_compared = disagreements.comparable(record, pair) & wanted
         is_run = record.row(pair.second) != NOT_RUN
         if not pair.second.target.is_compiled:  # a compiled target runs only a subset, by design
             is_run |= record.row(pair.first) != NOT_RUN
         return Agreement(
             compared=set(record.cases["revision"][is_compared].tolist()),
-            on_one_side=int((is_run & ~is_compared).sum()),
+            on_one_side=int((is_run & wanted & ~is_compared).sum()),
             apart=disagreements.table(self._comparer, [pair], [np.flatnonzero(is_compared)]),
         )
 

@@ -50,6 +50,11 @@ def of_case(case: Case, changes: pd.DataFrame) -> list[UpstreamIssue]:
     ]
 
 
+def lasting(case: Case) -> list[UpstreamIssue]:
+    """Return the issues about a built-in case's lasting behaviour."""
+    return [each for each in all_issues() if not each.release and names_in(each).match(case.name)]
+
+
 def between(
     case: Case | None, ops: list[str], before: Version, after: Version
 ) -> list[UpstreamIssue]:
@@ -60,8 +65,7 @@ def between(
     """
     dated = [issue for release, issue in _dated() if before < release <= after]
     if case and not case.own:
-        lasting = [issue for issue in all_issues() if not issue.release]
-        return [issue for issue in (*dated, *lasting) if names_in(issue).match(case.name)]
+        return [*(issue for issue in dated if names_in(issue).match(case.name)), *lasting(case)]
     names = {each.name for each in built_in_cases(ops)} if dated else ()
     return [issue for issue in dated if any(map(names_in(issue).match, names))]
 
@@ -110,16 +114,26 @@ def linked_across(
     """Add the column `threads` to changes between any two builds, with the issues of each step.
 
     `steps` are the changes between neighbouring builds, and `ranks` orders the builds' ids by
-    version. If the second build is older than the first, each issue is marked as `undone`.
+    version. If the second build is older than the first, each issue is marked as `undone`. A break
+    gets no issue about an earlier step, whose intent would seem to be the break's.
     """
     ends = ranks[changes[["before_id", "after_id"]].to_numpy(int)]
     steps = linked(steps_within(changes, steps, ranks))
     issues_by_key: dict[tuple[object, ...], dict[UpstreamIssue, None]] = {}
-    for key, issues in zip(_keys(steps), steps["threads"].tolist(), strict=True):
+    broke_after: dict[tuple[object, ...], Version] = {}
+    for key, (issues, kind, before) in zip(
+        _keys(steps), steps[["threads", "kind", "before"]].to_numpy().tolist(), strict=True
+    ):
         issues_by_key.setdefault(key, {}).update(dict.fromkeys(issues))
+        if kind == Kind.BROKE:
+            broke_after[key] = version_of(before)
     column = []
-    for key, is_downgrade in zip(_keys(changes), ends[:, 0] > ends[:, 1], strict=True):
+    for key, kind, is_downgrade in zip(
+        _keys(changes), changes["kind"].tolist(), ends[:, 0] > ends[:, 1], strict=True
+    ):
         issues = sorted(issues_by_key.get(key, ()), key=lambda issue: Version(str(issue.release)))
+        if kind == Kind.BROKE and not is_downgrade and key in broke_after:
+            issues = [each for each in issues if Version(str(each.release)) > broke_after[key]]
         column.append(
             tuple(replace(each, undone=True) if is_downgrade else each for each in issues)
         )

@@ -12,9 +12,10 @@ from fractions import Fraction
 import numpy as np
 
 from gradwatch.analysis import wording
+from gradwatch.analysis.departures import is_output_wrong
 from gradwatch.bisect.snippets import LARGEST, CaseSnippets, GradientCheck, SlopeEstimates
-from gradwatch.model import Result, Status, Verdict
-from gradwatch_suites.core.case import Case
+from gradwatch.model import Result, Status, TrackedCase, Verdict
+from gradwatch_suites.core.case import UPSTREAM, Case
 from gradwatch_suites.core.expectation import ACCURACY, DIFFERENCES, Expectation, ExpectedValue
 from gradwatch_suites.core.finite_differences import KINK
 
@@ -44,6 +45,12 @@ class CheckWriter:
             return
         if self.expected and self.result.verdict != Verdict.WRONG:
             return
+        if self._is_output_wrong:
+            yield from self._layout_checks()
+            yield from self._element_checks()
+            return
+        if self.expected and self.expected.rule in _SMOOTH:
+            yield from self._layout_checks()
         if estimates:
             yield from self._smooth_checks(estimates)
         if self.expected and self.expected.rule in _KINKS:
@@ -70,6 +77,28 @@ class CheckWriter:
             _is_smooth(estimates)
             and _agree(given, estimates.central, 1e-4)
             and self.case.order == 1
+        )
+
+    def _layout_checks(self) -> Iterator[GradientCheck]:
+        """Yield a comparison with the same values in contiguous tensors."""
+        case, is_forward = self.case, self._is_output_wrong
+        if not case.layout or self.snippets.target.is_compiled:
+            return
+        what, values = ("output", "[result]") if is_forward else ("gradient", "grads")
+        layout = case.layout.removeprefix(UPSTREAM)
+        whose = "the upstream gradient is" if layout != case.layout else "the inputs are"
+        argument = (
+            f"When {whose} {layout}, the {what} isn't what the same values give when contiguous."
+        )
+        pairs = f"for a, b in zip(strided, {values})"
+        yield GradientCheck(
+            f"wrong {what}",
+            argument + " This is in the forward pass." * is_forward,
+            self.snippets.in_contiguous_tensors(is_forward),
+            "They agree:",
+            f"all(torch.allclose(a, b, atol={self._tolerance:g}) {pairs})",
+            f'"They differ by up to", max((a - b).abs().max().item() {pairs})',
+            is_forward,
         )
 
     def _smooth_checks(self, estimates: SlopeEstimates) -> Iterator[GradientCheck]:
@@ -175,7 +204,7 @@ class CheckWriter:
         yield GradientCheck(self._symptom, argument, code, "It is as expected:", condition)
 
     def _element_checks(self) -> Iterator[GradientCheck]:
-        """Yield a check of the first wrong element of each gradient, and then of the output."""
+        """Yield a check of the first wrong element of the output, and then of each gradient."""
         outcome, name, start = self.result.outcome, wording.slope_name(self.case), 0
         parts = []
         for at, (of, values) in enumerate((outcome.grad or {}).items()):
@@ -185,7 +214,9 @@ class CheckWriter:
         if self.expected and self.expected.output:
             wanted = [each for each in self.expected.output for _ in range(self.expected.copies)]
             what = name if self.case.is_a_value_case else "output"
-            parts.append(("result", f"the {what}", f"wrong {what}", outcome.output or (), wanted))
+            parts.insert(
+                0, ("result", f"the {what}", f"wrong {what}", outcome.output or (), wanted)
+            )
         for source, what, symptom, values, wanted in parts:
             for at in self._out_of_range(values, wanted)[:1]:
                 target = wanted[at]
@@ -194,12 +225,21 @@ class CheckWriter:
                 right = f"lie between {target.low:.4g} and {target.high:.4g}"
                 if target.low == target.high:
                     right = f"be {wording.number(target.low)}"
-                argument = f"Element {at} of {what} is {wording.number(values[at])}, and should "
-                condition = (
-                    f"{_number(low)} <= {source}.reshape(-1)[{at}].item() <= {_number(high)}"
-                )
-                argument += f"{right}. {self._reason}"
-                yield GradientCheck(symptom, argument, "", "It is as expected:", condition)
+                got = "garbage" if outcome.status == Status.UNSTABLE else wording.number(values[at])
+                argument = f"Element {at} of {what} is {got}, and should {right}."
+                is_forward = source == "result"
+                if is_forward and not self.case.is_a_value_case:
+                    basis = "float64 gives" if self.case.probed else "the definition gives"
+                    argument += f" That is what {basis}, so the forward pass is at fault."
+                else:
+                    argument += f" {self._reason}"
+                element = f"{source}.reshape(-1)[{at}].item()"
+                condition = f"{_number(low)} <= {element} <= {_number(high)}"
+                if target.low == target.high and math.isfinite(target.low):
+                    condition = f"abs({element} - {_number(target.low)}) <= {target.tolerance:.2g}"
+                shown = f'"Element {at} is", {element}, "and should {right}"'
+                question = "It is as expected:"
+                yield GradientCheck(symptom, argument, "", question, condition, shown, is_forward)
 
     @staticmethod
     def _out_of_range(values: Sequence[float], wanted: Sequence[ExpectedValue | None]) -> list[int]:
@@ -210,6 +250,10 @@ class CheckWriter:
             if each and not math.isnan(each.low)
             if not each.low - each.tolerance <= value <= each.high + each.tolerance
         ]
+
+    @property
+    def _is_output_wrong(self) -> bool:
+        return is_output_wrong(TrackedCase(0, self.case, self.expected, False), self.result)
 
     @property
     def _expected_gradient(self) -> list[ExpectedValue | None]:

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 from gradwatch.analysis import wording
+from gradwatch.analysis.fault_groups import Fault
 from gradwatch.analysis.speed import FASTER, LARGER, SLOWER, SMALLER, WORSE
 from gradwatch.bisect import compiled
 from gradwatch.bisect.by_version import by_version
@@ -18,12 +20,16 @@ from gradwatch.bisect.speed import SpeedSubject
 from gradwatch.bisect.subjects import BuildResult, Subject
 from gradwatch.builds import specs
 from gradwatch.builds.specs import Build
-from gradwatch.model import RIGHT, Kind, Result, Row, Status, Verdict
+from gradwatch.model import RIGHT, Kind, Result, Row, Status, UpstreamIssue, Verdict
 from gradwatch.render.changes import intent
+from gradwatch.render.faults import public_name
+from gradwatch.render.notices import execution_flags
 from gradwatch.render.text import code, fenced, table
 from gradwatch_suites.core.benchmark import is_benchmark
+from gradwatch_suites.core.case import Case
 from gradwatch_suites.core.expectation import ALGORITHM, Expectation, ExpectedValue
 from gradwatch_suites.core.finite_differences import KINK
+from gradwatch_suites.core.judge import differing_parts
 from gradwatch_suites.runner.script import ScriptResult
 
 POLICY = f"{REPOSITORY}/blob/main/AI_POLICY.md"
@@ -31,7 +37,7 @@ POLICY = f"{REPOSITORY}/blob/main/AI_POLICY.md"
 LIMIT = 65_536  # characters in the form
 # The most characters that each part may take.
 _SCRIPT, _ENVIRONMENT, _TRACEBACK, _OUTPUT = LIMIT // 4, LIMIT // 5, LIMIT // 5, LIMIT // 20
-_TITLE, _SENTENCE = 80, 200
+_TITLE, _TITLE_OF_A_FAULT, _SENTENCE = 80, 130, 200
 _RULES = "https://docs.pytorch.org/docs/stable/notes/autograd.html#gradients-for-non-differentiable-functions"
 _DISCLOSURE = [
     "**[Replace this line with your own words: how you met this, and what you have checked.]**",
@@ -45,6 +51,13 @@ _ENDINGS = {
     Status.CRASHED: ("crash", "kills the process"),
     Status.TIMED_OUT: ("hang", "doesn't end"),
 }
+
+
+class TitledFault(NamedTuple):
+    """The fault that a case belongs to, with a title that names only what the case's call needs."""
+
+    fault: Fault
+    title: str
 
 
 @dataclass(frozen=True)
@@ -61,6 +74,24 @@ class ReportData:
     newest: Build
     persists: bool | None  # whether the newest build behaves like the affected one; None if not run
     evidence: Evidence
+    listed: TitledFault | None
+
+    @property
+    def is_of_the_output(self) -> bool:
+        """Say whether a case that takes a derivative is wrong in its forward pass already."""
+        case, check = self.subject.case, self.evidence.check
+        return bool(case and check and check.is_of_the_output and not case.is_a_value_case)
+
+    @property
+    def issues(self) -> list[UpstreamIssue]:
+        """Return the issues about the change in focus, and the reports of the case's fault."""
+        issues = self.subject.issues(self.sides[0], self.sides[-1])
+        if self.subject.is_built_in and not self.focus:  # the sides then span other changes
+            issues = [each for each in issues if not each.release]
+        reports = (
+            [each for each in self.listed.fault.issues if not each.release] if self.listed else []
+        )
+        return list({each.url: each for each in (*reports, *issues)}.values())
 
     @property
     def is_about_the_compiler(self) -> bool:
@@ -114,7 +145,9 @@ def reasons_not_to_file(data: ReportData) -> list[str]:
         reasons.append(f"Don't file this: it was already fixed, in {data.focus['after']}.")
     elif is_right_now:
         reasons.append(f"Don't file this: it is already gone from {data.newest}.")
-    for issue in subject.issues(data.sides[0], data.sides[-1]):
+    if data.listed and not reasons:
+        reasons += _reasons_from_the_fault(data, data.listed.fault)
+    for issue in data.issues:
         if issue.intended and not reasons and subject.is_built_in and verdict != Verdict.WRONG:
             reasons.append(f"Don't file this: it is known to be intended. See {issue.url}")
         elif issue.intended and not reasons and not subject.is_built_in:
@@ -159,6 +192,21 @@ def reasons_not_to_file(data: ReportData) -> list[str]:
     return reasons
 
 
+def _reasons_from_the_fault(data: ReportData, fault: Fault) -> list[str]:
+    """Say if a fault has been reported, or if a simpler case shows it."""
+    reports = [issue.url for issue in fault.issues if not issue.release]
+    reasons = [
+        f"This fault has a thread already. Read it before you file: {u}" for u in reports[:1]
+    ]
+    if data.subject.case and data.subject.case.revision != fault.case.revision:
+        words = [fault.case.name, *execution_flags([data.subject.target.execution])]
+        words += ["--dtype", fault.case.dtype] * (fault.case.dtype != "float32")
+        reasons.append(
+            f"A simpler case shows this fault. Draft that: `gradwatch bisect {' '.join(words)}`"
+        )
+    return reasons
+
+
 def _title(data: ReportData) -> str:
     """Return the most detailed title that fits. Only a user's own text is in backticks."""
     subject, case, focus = data.subject, data.subject.case, data.focus
@@ -167,8 +215,7 @@ def _title(data: ReportData) -> str:
         where = re.sub(
             r"^\(\w+: .*\) (?=at |with )", "", case.description.where
         )  # the shapes and arguments
-        in_module = re.search(rf"\b(linalg|special|fft)\.{re.escape(case.op)}\b", case.expr)
-        op = in_module[0] if in_module else case.op  # torch.cond is another thing than linalg's
+        op = public_name(case)
         point = re.sub(r"^\([a-z][^)]*\) ", "", where).partition(", with ")[0]
         named = [f"{op} {where}", f"{op} {point}", f"{op} {point.partition(' with ')[0]}", op]
         topics = [wording.with_way(case, each) for each in named]
@@ -177,6 +224,10 @@ def _title(data: ReportData) -> str:
     under = f"[{subject.target.execution}] " if subject.target.is_compiled else ""
     is_regression = focus and focus["kind"] in (Kind.BROKE, *WORSE) and focus["adjacent"]
     since = f" since {specs.version(data.sides[-1])}" if is_regression else ""
+    if data.listed:
+        titles = [data.listed.title + since, data.listed.title]
+        if titles := [title for title in titles if len(title) <= _TITLE_OF_A_FAULT]:
+            return titles[0]
     titles = [f"{under}{topic}: {_symptom(data)}{tail}" for topic in topics for tail in (since, "")]
     return next((title for title in titles if len(title) <= _TITLE), titles[-1])
 
@@ -220,11 +271,37 @@ def _first_paragraph(data: ReportData) -> str:
         )
     if result and result.status == Status.UNSTABLE:
         sentences.append("The result also varies from run to run.")
+    if data.focus and _changed_only_the_output(data):
+        sentences.append(f"{wording.when(data.focus)} the output changed, and the gradient didn't.")
+    if (
+        data.listed
+        and subject.case
+        and (others := _other_operators(data.listed.fault, subject.case))
+    ):
+        sentences.append(f"These fail in the same way: {others}.")
     if subject.target.is_compiled:
         sentences.insert(0, f"This is under `torch.compile` with `{subject.target.execution}`.")
     if data.evidence.backends is not None:
         sentences.append(compiled.describe_backends(data.evidence.backends))
     return " ".join(sentences)
+
+
+def _changed_only_the_output(data: ReportData) -> bool:
+    """Say whether a gradient became wrong by staying as it was."""
+    case, (before, after) = data.subject.case, (data.subject.results[b].value for b in data.sides)
+    if not (case and case.wrt and isinstance(before, Result) and isinstance(after, Result)):
+        return False
+    if {before.status, after.status} != {Status.RAN} or data.is_of_the_output:
+        return False
+    parts = differing_parts(before.outcome, after.outcome, data.subject.expected, case.dtype)
+    return parts == (True, False)
+
+
+def _other_operators(fault: Fault, case: Case) -> str:
+    names = (
+        public_name(each.tracked.case) for each in fault.cases if each.tracked.case.op != case.op
+    )
+    return ", ".join(map(code, dict.fromkeys(names)))
 
 
 def _reproducer(data: ReportData) -> list[str]:
@@ -271,7 +348,7 @@ def _printed(ending: ScriptResult, in_full: bool) -> str:
 def _values(data: ReportData) -> list[str]:
     """Return the observed and the expected gradient of each input, in that input's shape."""
     case, result, expected = data.subject.case, data.result, data.expected
-    if not (case and result):
+    if not (case and result) or data.is_of_the_output:
         return []
     name, wanted, parts = wording.slope_name(case), expected_gradient(expected), []
     columns = {}
@@ -342,7 +419,7 @@ def _baseline(data: ReportData) -> list[str]:
 
 
 def _formula(data: ReportData) -> list[str]:
-    if not data.evidence.formula:
+    if not data.evidence.formula or data.is_of_the_output:
         return []
     sentences = f"From `derivatives.yaml` of {code(str(data.affected))}:"
     return ["#### The formula", sentences, fenced(data.evidence.formula, "yaml")]
@@ -363,11 +440,12 @@ def _related(data: ReportData) -> list[str]:
     subject = data.subject
     how = ["compile"] if subject.target.is_compiled else []
     ending = _ENDINGS.get(data.result.status) if data.result else None
-    words = " ".join([*subject.ops[:3], *how, ending[0] if ending else subject.symptom])
+    is_of_values = data.is_of_the_output or (subject.case and subject.case.is_a_value_case)
+    symptom = "wrong" if is_of_values else subject.symptom
+    words = " ".join([*subject.ops[:3], *how, ending[0] if ending else symptom])
     lines = [f"- [Search for duplicates]({REPOSITORY}/issues?{urlencode({'q': words})})"]
     doubt = "Known" if subject.is_built_in else "Perhaps related"
     lines += [
-        f"- {doubt}, {intent(issue)}: {issue.url}. {issue.note}"
-        for issue in subject.issues(data.sides[0], data.sides[-1])[:10]
+        f"- {doubt}, {intent(issue)}: {issue.url}. {issue.note}" for issue in data.issues[:10]
     ]
     return ["#### Related", "\n".join(lines)]

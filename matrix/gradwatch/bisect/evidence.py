@@ -102,7 +102,9 @@ def gather(
         runner, nodes = _ScriptRunner.on(subject, python), list[str]()
         if isinstance(subject, CaseSubject):
             result, nodes = affected_result.value, [*affected_result.value.outcome.nodes]
-            snippets = CaseSnippets(subject.case, subject.target, subject.gives_several)
+            snippets = CaseSnippets(
+                subject.case, subject.target, subject.gives_several, result.outcome
+            )
             writer = CheckWriter(snippets, result, result.resolved_expectation(subject.expected))
             evidence.runs[affected] = _find_a_check(evidence, writer, runner)
         else:

@@ -8,6 +8,7 @@ from gradwatch.builds.interpreter import Interpreter
 _FILE = "torchgen/packaged/autograd/derivatives.yaml"
 _ENTRY = re.compile(r"(?m)^- name: \"?(\w+).*(?:\n[ \t]+\S.*)*")
 _MOST_ENTRIES = 4
+_RESHAPING = ("view", "repeat", "expand", "t", "transpose", "squeeze", "unsqueeze", "clone")
 
 
 def formulas(python: Interpreter, ops: Sequence[str], nodes: Sequence[str]) -> str | None:
@@ -22,6 +23,7 @@ def formulas(python: Interpreter, ops: Sequence[str], nodes: Sequence[str]) -> s
     in_graph = [_key(re.sub(r"Backward\d*$", "", node)) for node in nodes]
     named = [_key(op) for op in ops]
     of_operator = [key for key in in_graph if any(op in key for op in named)]
+    in_graph = [key for key in in_graph if key not in _RESHAPING] or in_graph
     wanted = of_operator or in_graph or [key for op in named for key in (op, f"{op}forward")]
     found = [text for key in dict.fromkeys(wanted) for name, text in entries if name == key]
     if not of_operator and len(found) > _MOST_ENTRIES:

@@ -1,17 +1,31 @@
 """Python source that extends a case's reproducer: finite differences, checks and a test."""
 
+import itertools
 import json
+import math
 import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gradwatch.model import Target
-from gradwatch_suites.core.case import ONES, Case, Input
-from gradwatch_suites.runner.program import IMPORTS, compiled_program, program, reproducer
+from gradwatch_suites.core.case import EAGER, ONES, UPSTREAM, Case, Input
+from gradwatch_suites.core.outcome import Outcome
+from gradwatch_suites.runner.program import (
+    IMPORTS,
+    as_script,
+    compiled_program,
+    program,
+    reproducer,
+)
 
 LARGEST = 64  # elements that are estimated, or written out
-_OUR_NAMES = re.compile(r"\b(weighted|along|ramp|differences|expected|slope|shares|\w+_64)\b")
+_OUR_NAMES = re.compile(
+    r"\b(weighted|along|ramp|differences|expected|slope|shares|strided|\w+_64)\b"
+)
+_PRINTED = 18  # values; of more, a reproducer prints only those that its check is about
+_ZERO_FOR_NONE = re.compile(r"grads = \[torch.zeros_like\(t\) if g is None .*\n")
+_REPEATED_WEIGHTS = re.compile(r"torch.tensor\(\(\[.*\] \* result.numel.*\.reshape\(result.shape\)")
 _WEIGHTED = """\
 def weighted({parameters}):  # the forward pass, in float64
     return (({expr}) * upstream.double()).sum()
@@ -60,6 +74,7 @@ class GradientCheck:
     question: str
     condition: str
     shown: str = ""  # arguments of a `print` that gives the numbers behind the condition
+    is_of_the_output: bool = False  # then the reproducer takes no gradient
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,7 @@ class CaseSnippets:
     case: Case
     target: Target
     several: bool  # the expression gives several tensors
+    outcome: Outcome | None = None  # on the affected build; it lets a reproducer be shorter
 
     def estimates_script(self) -> str | None:
         """Return a script that prints SlopeEstimates, or None if the case is unsuitable."""
@@ -84,7 +100,7 @@ class CaseSnippets:
     def reproducer(self, check: GradientCheck | None, raises: bool = False) -> str:
         """Return the case's reproducer, followed by code that prints the outcome of a check."""
         case, (device, _, execution) = self.case, self.target
-        lines = [reproducer(case, device, self.several, execution)]
+        lines = [self._script(check, execution)]
         if check:
             lines += [check.code] if check.code else []
             lines += [f"print({check.shown})"] if check.shown else []
@@ -96,8 +112,8 @@ class CaseSnippets:
 
     def regression_test(self, check: GradientCheck) -> str:
         """Return a method for a TestCase in a file that imports torch."""
-        case, (device, _, execution) = self.case, self.target
-        body = reproducer(case, device, self.several).rpartition("\nprint(")[0]
+        case, execution = self.case, self.target.execution
+        body = self._script(check, EAGER).rpartition("\nprint(")[0]
         if self.target.is_compiled:
             names = ", ".join(tensor.name for tensor in case.inputs)
             function = f'torch.compile(lambda {names}: {self.expr}, backend="{execution}")'
@@ -106,6 +122,42 @@ class CaseSnippets:
         lines += [*check.code.splitlines(), f"self.assertTrue({check.condition})"]
         name = "_".join(re.findall(r"[A-Za-z0-9]+", case.name))[:60]
         return f"def test_{name}(self):\n" + textwrap.indent("\n".join(lines), " " * 4)
+
+    def in_contiguous_tensors(self, of_the_output: bool) -> str:
+        """Return the code that keeps a result as `strided`, and repeats it without the layout."""
+        case, stages = self.case, program(self.case, self.target.device, self.several)
+        lines = [f"strided = {'[result]' if of_the_output else 'grads'}"]
+        for name in (each.name for each in case.inputs if not case.layout.startswith(UPSTREAM)):
+            lines.append(f"{name} = {name}.contiguous()")
+        lines.append(stages.forward)
+        if not of_the_output:
+            lines += ["upstream = upstream.contiguous()", stages.backward]
+        return "\n".join(lines)
+
+    def _script(self, check: GradientCheck | None, execution: str) -> str:
+        """Return what the runner ran, without the parts that this outcome shows to be needless."""
+        case, device, outcome = self.case, self.target.device, self.outcome
+        script = reproducer(case, device, self.several, execution)
+        if case.own or outcome is None or self.target.is_compiled:
+            return script
+        if check and check.is_of_the_output and not case.is_a_value_case:
+            stages = program(case, device, self.several)[:3]
+            script = as_script([*stages, "print(torch.__version__, result)"], device)
+        if all(map(any, (outcome.grad or {}).values())):
+            script = _ZERO_FOR_NONE.sub("", script)
+        if case.upstream and outcome.shape is not None and math.prod(outcome.shape) <= LARGEST:
+            weights = list(
+                itertools.islice(itertools.cycle(case.upstream), math.prod(outcome.shape))
+            )
+            script = _REPEATED_WEIGHTS.sub(f"result.new_tensor({weights}).view_as(result)", script)
+        shows_its_values = check and check.shown and check.code != self.differences
+        if shows_its_values and len([*(outcome.output or ()), *outcome.flat_grad]) > _PRINTED:
+            script = re.sub(
+                r"(?m)^print\(torch.__version__, .*", "print(torch.__version__)", script
+            )
+        return script.replace(", dtype=torch.float32, device=", ", device=").replace(
+            ', device="cpu")', ")"
+        )
 
     @property
     def is_checkable(self) -> bool:

@@ -8,7 +8,7 @@ from gradwatch.analysis import wording
 from gradwatch.analysis.accuracy import Accuracy
 from gradwatch.api import selection
 from gradwatch.cli import options
-from gradwatch.cli.terminal import say
+from gradwatch.cli.terminal import answer, say
 from gradwatch.errors import BadInput
 from gradwatch.render import accuracy as words
 from gradwatch.render import data, notices
@@ -37,7 +37,7 @@ def accuracy(
         print(data.as_json([{field: row[field] for field in words.PUBLIC} for row in rows]))
     elif rows:
         shown = rows if each else words.likeliest(rows)[:20]
-        print(f"{words.ranges_text(shown)}\n")
+        answer(f"{words.ranges_text(shown)}\n")
         if rest := len(rows) - len(shown):
             say(f"--each lists {wording.count(rest, 'more range')}.")
         say(words.FAIR)

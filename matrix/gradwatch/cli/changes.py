@@ -9,12 +9,11 @@ from gradwatch.analysis.history import History
 from gradwatch.api import selection
 from gradwatch.api.change_listing import list_changes
 from gradwatch.cli import options
-from gradwatch.cli.terminal import say
+from gradwatch.cli.terminal import answer, say
 from gradwatch.model import Kind
 from gradwatch.render import accuracy, data, disagreements, notices, signatures
 from gradwatch.render.changes import changes_text
 from gradwatch.render.digest import WORTH_A_DIGEST, digest
-from gradwatch.render.text import printable
 
 
 def changes(
@@ -36,13 +35,13 @@ def changes(
     if as_json:
         print(data.as_json(listing.rows()))
     elif not (op or each or in_full) and _is_long(history):
-        _print(digest(history), disagreements.brief(listing.disagreements))
+        answer(digest(history), disagreements.brief(listing.disagreements))
     elif listing.is_empty:
         say(notices.no_changes(history, history.count_compared(listing.ops)))
     else:
         behaviour, speed = newest_first(listing.behaviour), listing.speed[::-1]
         text = changes_text(behaviour, speed, each, bool(op) or in_full)
-        _print(
+        answer(
             text,
             signatures.text(listing.signatures, each),
             accuracy.changes_text(listing.ranges, each),
@@ -53,10 +52,6 @@ def changes(
         hidden, ops = history.compiled_but_unseen, listing.ops
         say(*notices.hidden_compiled_findings(hidden.changes(ops), hidden.disagreements(ops)))
     say(*notices.incomplete(history))
-
-
-def _print(*texts: str) -> None:
-    print(printable("\n\n".join(filter(None, texts))))
 
 
 def _is_long(history: History) -> bool:

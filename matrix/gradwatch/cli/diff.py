@@ -19,7 +19,7 @@ from gradwatch.api.build_diff import (
     significant_speeds,
 )
 from gradwatch.cli import options
-from gradwatch.cli.terminal import say
+from gradwatch.cli.terminal import answer, say
 from gradwatch.errors import BadInput
 from gradwatch.render import accuracy, data, notices, signatures
 from gradwatch.render.changes import changes_text, ratio_table
@@ -224,7 +224,8 @@ def _show_upgrade(upgrade: Upgrade, gate: Gate, layout: _Layout, steps: list[str
         ranges = [] if found.ranges is None else accuracy.public_rows(found.ranges)
         print(data.as_json(rows + [row | {"used_in": []} for row in ranges]))
     elif layout.form == DiffFormat.github:
-        _print("\n".join(report.annotations(check, second, gate.failing_places(check))))
+        for line in report.annotations(check, second, gate.failing_places(check)):
+            print(printable(line))  # and never folded, since GitHub reads it
     else:
         texts = report.text(check, second, layout.each), report.compiled_text(upgrade, layout.each)
         _print(
@@ -237,8 +238,8 @@ def _show_upgrade(upgrade: Upgrade, gate: Gate, layout: _Layout, steps: list[str
         _say_the_tally(found, layout, upgrade.is_timed)
     say(*notices.unchecked_own_cases(found))
     # The coverage is a part of the answer, so in text it goes to standard output too.
-    tell = print if layout.form == DiffFormat.text else say
-    tell(printable(report.coverage(upgrade, layout.ops, layout.each)))
+    tell = answer if layout.form == DiffFormat.text else say
+    tell(report.coverage(upgrade, layout.ops, layout.each))
 
 
 def _ranges_text(found: Diff, layout: _Layout) -> str:
@@ -259,8 +260,9 @@ def _ratio_tables(found: Diff, layout: _Layout) -> list[str]:
 
 
 def _print(*texts: str) -> None:
-    if text := "\n\n".join(filter(None, texts)):
-        print(printable(text), end="\n\n")
+    if any(texts):
+        answer(*texts)
+        print()
 
 
 def _say_the_tally(found: Diff, layout: _Layout, is_timed: bool) -> None:

@@ -7,10 +7,10 @@ import typer
 from gradwatch.api import selection
 from gradwatch.api.case_lookup import look_up
 from gradwatch.cli import options
-from gradwatch.cli.terminal import say
+from gradwatch.cli.terminal import answer, say
 from gradwatch.render import data, notices, signatures
 from gradwatch.render.case_history import history_text
-from gradwatch.render.text import printable
+from gradwatch.render.text import WIDTH
 
 
 def history(
@@ -39,7 +39,7 @@ def history(
         if cases.of_operator:
             ops = set(stored.cases.loc[cases.ids, "op"])
             texts.append(signatures.text(stored.signature_steps(ops), each=True))
-        print(printable("\n\n".join(filter(None, texts))))
+        answer(*texts, if_piped=WIDTH)
         hidden = stored.compiled_but_unseen
         changes = hidden.changes(set(stored.cases.loc[cases.ids, "op"]))
         changes = changes[changes["case_id"].isin(cases.ids)]

@@ -15,8 +15,20 @@ from gradwatch.errors import BadInput, Unavailable
 # Only the requested command is imported, since importing all would take longer than a `diff`.
 _COMMANDS = (
     *("search", "watch", "compare", "run", "time", "changes", "diff", "history", "bisect"),
-    "accuracy",
-    *("app", "nightly", "nights", "export", "pack", "import", "coverage", "asv", "publish"),
+    *("wrong", "accuracy"),
+    *(
+        "app",
+        "site",
+        "nightly",
+        "nights",
+        "hide",
+        "export",
+        "pack",
+        "import",
+        "coverage",
+        "asv",
+        "publish",
+    ),
 )
 _PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True}
 

@@ -9,10 +9,9 @@ from gradwatch.analysis.search import MAX_LENGTH
 from gradwatch.api import selection
 from gradwatch.api.case_search import DEFAULT_ROWS, search_cases
 from gradwatch.cli import options
-from gradwatch.cli.terminal import say
+from gradwatch.cli.terminal import answer, say
 from gradwatch.render import data, notices
 from gradwatch.render import search as search_text
-from gradwatch.render.text import printable
 
 _IN_TEXT = 5  # cases, unless --limit says otherwise
 
@@ -42,8 +41,7 @@ def search(
         print(data.as_json(found.rows()))
         say(*found.notes)
     else:
-        texts = " ".join(found.notes), search_text.text(found.answers)
-        print(printable("\n\n".join(filter(None, texts))))
+        answer(" ".join(found.notes), search_text.text(found.answers))
         if found.answers:
             left = len(found.hits.cases) - len(found.answers)
             more = f" A larger --limit lists {left:,} more." if left else ""

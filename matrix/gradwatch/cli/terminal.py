@@ -1,13 +1,14 @@
 """Talk to the user on standard error, which leaves standard output to a command's answer."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gradwatch.errors import BadInput
 from gradwatch.progress import Count, Event, Note
-from gradwatch.render.text import printable
+from gradwatch.render.text import folded, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -17,6 +18,15 @@ def say(*texts: str) -> None:
     """Print each text on standard error, without any character that could steer a terminal."""
     for text in texts:
         print(printable(text), file=sys.stderr, flush=True)
+
+
+def answer(*texts: str, if_piped: int = sys.maxsize) -> None:
+    """Print the paragraphs of a command's answer, folded to the terminal's width or to $COLUMNS.
+
+    A pipe has no width. By default it gets each entry on one line, which suits grep.
+    """
+    width = shutil.get_terminal_size((if_piped, 0)).columns
+    print(folded(printable("\n\n".join(filter(None, texts))), width))
 
 
 def write_report(report: Path | None, rows: list[dict[str, object]]) -> None:

@@ -2,6 +2,7 @@
 
 from gradwatch.analysis.history import History
 from gradwatch.render import disagreements, notices
+from gradwatch.render.faults import last_evidence
 from gradwatch.render.timelines import case_text, cases_text, safe_form_of
 from gradwatch_suites.core.case import EAGER
 
@@ -22,7 +23,8 @@ def history_text(
     for tracked in history.tracked([case_id for group in named for case_id in group]):
         if shown := history.distinct_timelines(tracked.id):
             safe_form = history.in_each_dtype(safe_form_of(shown[0]))
-            texts.append(case_text(shown, history.issues_of(tracked), safe_form))
+            evidence = last_evidence(shown[0])
+            texts.append(case_text(shown, history.issues_of(tracked), safe_form, evidence))
     (execution,) = history.executions
     if not texts:
         return notices.not_run(execution)

@@ -62,7 +62,12 @@ def public_rows(changes: pd.DataFrame, speed_changes: pd.DataFrame) -> list[Row]
     """Return the rows of `--json`: the changes of behaviour, and then the changes of speed."""
     listed = changes[changes["listed"].fillna(True)]
     listed = listed.assign(repeats=listed["repeats"] & listed["listed"].isna())
-    rows = records(listed[[*behaviour.PUBLIC, "threads"]])
+    return as_rows(listed, speed_changes)
+
+
+def as_rows(changes: pd.DataFrame, speed_changes: pd.DataFrame) -> list[Row]:
+    """Return a row with the public fields for each change of behaviour and of speed."""
+    rows = records(changes[[*behaviour.PUBLIC, "threads"]])
     for row in rows:
         issues = row.pop("threads")
         last = issues[-1] if issues else None
@@ -87,6 +92,11 @@ def dated_intent(issue: UpstreamIssue, change: Change) -> str:
     if change.adjacent or issue.undone or not issue.release:
         return intent(issue)
     return f"in {issue.release}, {intent(issue)}"
+
+
+def intent_for_a_case(issue: UpstreamIssue) -> str:
+    """Return an issue's intent, with its release, since the case may have changed in others too."""
+    return f"on the change in {issue.release}, {intent(issue)}" if issue.release else intent(issue)
 
 
 def note(issue: UpstreamIssue) -> str:

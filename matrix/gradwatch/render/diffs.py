@@ -9,11 +9,12 @@ from gradwatch.analysis.diff import Diff
 from gradwatch.analysis.findings import findings
 from gradwatch.analysis.slowdowns import whole_steps
 from gradwatch.analysis.speed_chains import Speeds
-from gradwatch.model import ON_ANY_HARDWARE, Change, Kind, Row, Target
+from gradwatch.model import ON_ANY_HARDWARE, TARGET, Change, Kind, Row, Target
 from gradwatch.render import accuracy, signatures
-from gradwatch.render.changes import CONFIRMED, as_changes, dated_intent, public_rows
+from gradwatch.render.changes import CONFIRMED, as_changes, as_rows, dated_intent
 from gradwatch.render.data import records, write_csv
 from gradwatch.render.text import code, fenced, table
+from gradwatch_suites.core.case import EAGER
 
 UNCHECKED_OWN = "These cases of yours couldn't be checked:"
 DOWNGRADE = (
@@ -29,6 +30,7 @@ _CSV = [
     *("kind", "op", "case", "dtype", "device", "hardware", "before", "after", "sentence"),
     *("verdict_before", "verdict_after", "ratio", "low", "high"),
     *("upstream", "intended", "upstream_note", "own", "error", "impact", "threads", "significant"),
+    "execution",
 ]
 
 
@@ -66,16 +68,18 @@ def other_rows(diff: Diff) -> list[Row]:
 
 
 def as_csv(diff: Diff) -> str:
-    rows = [row for row in public_rows(diff.changes, shown_ratios(diff)) if not row.get("repeats")]
-    rows += other_rows(diff)
+    """Return a row for each change that the page shows or counts, on the page's hardware."""
+    rows = as_rows(diff.changes[~diff.changes["repeats"]], shown_ratios(diff)) + other_rows(diff)
     file = io.StringIO()
     write_csv([dict.fromkeys(_CSV) | row for row in rows], _CSV, file)
     return file.getvalue()
 
 
-def as_markdown(diff: Diff, first: str, second: str, has_gaps: bool) -> str:
+def as_markdown(diff: Diff, first: str, second: str, execution: str, has_gaps: bool) -> str:
+    """Return what the page shows: each finding, or for chosen operators each changed case."""
     only = "" if diff.ops is None else f" in {', '.join(map(code, diff.ops))}"
     parts = [f"# What changes{only} from torch {code(first)} to {code(second)}"]
+    parts[0] += f", under {execution}" * (execution != EAGER)
     if only:
         parts.append("No other operator is covered here.")
     if diff.is_downgrade:
@@ -85,11 +89,10 @@ def as_markdown(diff: Diff, first: str, second: str, has_gaps: bool) -> str:
         parts.append("This may be incomplete, since part of the store couldn't be read.")
     if diff.coverage.unchecked_own:
         parts += [UNCHECKED_OWN, fenced("\n".join(unchecked_own(diff)))]
-    for _, changes in diff.changes.groupby(["device", "hardware"], sort=False):
-        if rows := list(map(_markdown_cells, as_changes(findings(changes)))):
-            headings = ["Kind", "Change", "Case", "Cases", "Impact", "Upstream"]
-            parts += [f"## Behaviour on {code(str(Target.of(changes.iloc[0])))}"]
-            parts += [table(headings, rows)]
+    for _, changes in diff.changes[~diff.changes["repeats"]].groupby(TARGET, sort=False):
+        rows = map(_markdown_cells, as_changes(changes if only else findings(changes)))
+        headings = ["Kind", "Change", "Case", *["Cases"] * (not only), "Impact", "Upstream"]
+        parts += [f"## Behaviour on {code(str(Target.of(changes.iloc[0])))}", table(headings, rows)]
     for heading, others in (("Signatures", diff.signatures), ("Ranges of values", diff.ranges)):
         if others is not None and len(others):
             parts += [f"## {heading}", "\n".join(f"- {code(each)}" for each in others["sentence"])]
@@ -98,14 +101,15 @@ def as_markdown(diff: Diff, first: str, second: str, has_gaps: bool) -> str:
         listed = records(speed.worst_first(pair) if only else speed.leading(pair))
         lines = [[row["kind"] or "not confirmed", code(row["sentence"])] for row in listed]
         parts += [f"## Speed. {code(wording.step(pair.iloc[0]))}", table(["Kind", ""], lines)]
-    return "\n\n".join([*parts, *speed_notes(diff.speeds, bool(only))]) + "\n"
+    notes = speed_notes(diff.speeds, bool(only)) if execution == EAGER else []
+    return "\n\n".join([*parts, *notes]) + "\n"
 
 
 def _markdown_cells(finding: Change) -> list[str]:
     links = "; ".join(f"[{dated_intent(each, finding)}]({each.url})" for each in finding.issues)
     description = " ".join(code(text) for text in (finding.sentence, finding.error) if text)
     name = f"{code(finding.case)} {wording.whose(finding.own)}".strip()
-    return [finding.kind, description, name, finding.tally, finding.impact, links]
+    return [finding.kind, description, name, *filter(None, [finding.tally]), finding.impact, links]
 
 
 def tally(diff: Diff) -> str:

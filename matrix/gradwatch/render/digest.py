@@ -43,6 +43,7 @@ def _blocks(history: History, findings: pd.DataFrame, prefix: str) -> list[str]:
         return []
     main_target = history.series()[0].target
     broke = history.breaks[history.breaks["after_id"].isin(findings["after_id"])]
+    broke = broke[broke["impact"] != EXTREME]
     shown_breaks = main_breaks(broke, _BREAKS)
     cases = history.cases
     titled = cases.index[(cases["title"] != "") & ~cases["name"].str.endswith("-safe")]
@@ -61,6 +62,8 @@ def _blocks(history: History, findings: pd.DataFrame, prefix: str) -> list[str]:
     blocks = []
     if len(shown_breaks):
         lines = [f"{prefix}What broke at inputs that training reaches, the newest first"]
+        if len(shown_breaks) < len(broke):
+            lines[0] += f": the {len(shown_breaks)} commonest of {len(broke)}"
         for change, fate in zip(as_changes(shown_breaks), shown_breaks["fate"], strict=True):
             lines += _lines(change, main_target, fate)
         blocks.append("\n".join(lines))

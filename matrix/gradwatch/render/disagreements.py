@@ -43,8 +43,10 @@ def explanation(row: Row) -> str:
         right = _NAMES.get(row["right"], row["right"])
         (other,) = verdicts.keys() - {right}
         ruling = f"Right in {right}, and {'wrong' if wrong else 'not blamed'} in {other}"
-    else:
-        ruling = f"Wrong in {wrong[0]}" if wrong else "No rule says which is right"
+    elif wrong:
+        ruling = f"Wrong in {wrong[0]}"
+    else:  # a right answer may be known, though the type's range or the docs excuse another
+        ruling = "Neither is blamed" if any(verdicts.values()) else "Neither has a verdict"
     basis = ", by what your file asks for" if row["own"] and (row["right"] or wrong) else ""
     stage = f" under {row['stage']}" if row["stage"] else ""
     end = "" if row["last"] == row["version"] else f" It lasts to {row['last']}."

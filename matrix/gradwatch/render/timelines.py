@@ -7,15 +7,17 @@ from collections.abc import Sequence
 
 from gradwatch.analysis import wording
 from gradwatch.analysis.blame import blame_of
-from gradwatch.analysis.faults import LastingFault
+from gradwatch.analysis.departures import is_output_wrong
 from gradwatch.analysis.timelines import Span, Timeline
 from gradwatch.analysis.wording import extent
 from gradwatch.model import RIGHT, MeasuredBuild, Row, Status, TrackedCase, UpstreamIssue, Verdict
 from gradwatch.render.blame import case_blame_text
-from gradwatch.render.changes import intent
-from gradwatch.render.text import aligned
-from gradwatch_suites.core.case import EXTREME, IMPACTS, Case
+from gradwatch.render.changes import intent_for_a_case
+from gradwatch.render.text import WIDTH, aligned
+from gradwatch_suites.core.case import EXTREME, IMPACTS, LARGE, ONES, Case
 from gradwatch_suites.core.conditions import Fact, in_words, parse
+from gradwatch_suites.core.finite_differences import KINK
+from gradwatch_suites.core.judge import differ
 from gradwatch_suites.core.outcome import Outcome
 from gradwatch_suites.oracle.advice import advice_on_failure
 
@@ -34,6 +36,50 @@ def story(timeline: Timeline) -> str:
                 runs.append((summary, []))
             runs[-1][1].extend(span.builds)
     return ", then ".join(f"{gradient} in {extent(builds)}" for gradient, builds in runs)
+
+
+def hidden_changes(timeline: Timeline) -> list[str]:
+    """Say for each span what changed, if its gradient in brief reads as the last span's does."""
+    case, expected, remarks = timeline.tracked.case, timeline.tracked.expected, [""]
+    for before, after in itertools.pairwise(span.result for span in timeline.spans):
+        remark = ""
+        if before and after and before.status == after.status == Status.RAN:
+            first, second = before.outcome, after.outcome
+            is_hidden = gradient_in_brief(first) == gradient_in_brief(second)
+            if is_hidden and differ(first, second, expected, case.dtype):
+                sentence = wording.sentence(case, expected, first, second)
+                remark = f", with {sentence.removeprefix(f'{wording.subject(case)}: ')}"
+        remarks.append(remark)
+    return remarks
+
+
+def right_answer(timeline: Timeline) -> list[str]:
+    """Return the sentences that give a case's right answer, and the reason for it."""
+    tracked, expected = timeline.tracked, timeline.expected
+    if expected is None:
+        return []
+    case, wrong = tracked.case, [each for each in timeline.results if each.verdict == Verdict.WRONG]
+    sentences = [wording.right_answer(case, expected), expected.reason]
+    if wrong and not case.is_a_value_case and is_output_wrong(tracked, wrong[-1]):
+        output = wording.listed([each.value for each in expected.output or ()], 7, 24)
+        is_beside_the_point = expected.rule == KINK
+        return [f"The expected output is {output}.", *sentences * (not is_beside_the_point)]
+    return sentences
+
+
+def weighting(case: Case) -> str:
+    """Say of which sum a case's gradient is, unless that is the plain sum of the output."""
+    if case.is_a_value_case or case.description.topic == LARGE:
+        return ""
+    total = "the sum of the output"
+    is_weighted = case.upstream is not None and set(case.upstream) != {1}
+    if is_weighted:
+        weights = wording.listed(case.upstream or (), 7, 12) + " in turn" * (not case.own)
+        total = f"a weighted sum of the output, with the weights {weights}"
+    if case.order == 2:
+        vector = "ones" if case.direction == ONES else "1, 2, 3 and so on"
+        return f"The second derivative is a vector of {vector}, times the Hessian of {total}."
+    return f"The {wording.slope_name(case)} is that of {total}." * is_weighted
 
 
 def gradient_in_brief(outcome: Outcome) -> str:
@@ -56,21 +102,6 @@ def marked(tracked: TrackedCase, name: str) -> str:
     """Add "(your case)" or the like to a text that names a user's case."""
     whose = wording.whose(tracked.case.own, tracked.superseded)
     return f"{name} ({whose})" if whose else name
-
-
-def since(fault: LastingFault) -> str:
-    """Say when a lasting fault's present result began, as exactly as the measured builds allow."""
-    first = fault.builds[0]
-    if fault.before is None or fault.result_before is None:
-        return f"{first.label} or earlier"
-    when = first.label
-    if not first.follows(fault.before):
-        when = f"between {fault.before.label} and {first.label}"
-    if fault.is_new_there:
-        return f"{when}, where it first ran"
-    if fault.result_before.verdict == Verdict.WRONG:
-        return f"{when}; before that it was wrong in another way"
-    return when
 
 
 def depends_on_the_cpu(case: Case) -> bool:
@@ -149,22 +180,23 @@ def culprits(timeline: Timeline) -> str:
 def case_text(
     timelines: Sequence[Timeline],
     issues: Sequence[UpstreamIssue],
-    safe_form: Sequence[Timeline] = (),
+    safe_form: Sequence[Timeline],
+    evidence: str,
 ) -> str:
     """Lay out one case for a terminal: its right answer, and its exact values in each series."""
     tracked = timelines[0].tracked
-    case, expected = tracked.case, timelines[0].expected
+    case = tracked.case
     lines = [heading(tracked), " at ".join(filter(None, [case.expr, wording.inputs(case)]))]
-    lines += filter(None, [wording.method(case), wording.right_answer(case, expected)])
-    if expected:
-        lines.append(expected.reason)
+    lines += filter(None, [wording.method(case), weighting(case), *right_answer(timelines[0])])
     for timeline in timelines:
         table = [["version", "verdict", *value_headings(case), "flags"]]
         table += [[extent(span.builds), *_exact_cells(case, span)] for span in timeline.spans]
         blame = case_blame_text(blame_of(timeline))
-        lines += ["", f"On {timeline.series.name}, in {case.dtype}. {blame}", aligned(table)]
+        lines += ["", f"On {timeline.series.name}, in {case.dtype}. {blame}"]
+        lines.append(aligned(table, WIDTH))
+    lines += ["", evidence] * bool(evidence)
     for issue in issues:
-        lines += ["", f"Upstream, {intent(issue)}: {issue.url}", issue.note]
+        lines += ["", f"Upstream, {intent_for_a_case(issue)}: {issue.url}", issue.note]
     notes = [BY_CPU * depends_on_the_cpu(case), culprits(timelines[0]), advice(timelines[0])]
     if safe_form:
         safe = safe_form[0].tracked.case
@@ -204,16 +236,17 @@ def cases_text(timelines: Sequence[Timeline], each: bool) -> str:
     shown = sorted((t for t in wanted if t.tracked.id not in folded), key=_prominence)
     variants = [] if each else _variants(shown)
     has_values = any(each.tracked.case.is_a_value_case for each in shown)
-    table = [["case", "version", "verdict", "result" if has_values else "derivative", "call"]]
-    for timeline in shown:
-        case = timeline.tracked.case
-        name, call = marked(timeline.tracked, case.name), case.expr if case.probed else ""
-        for span in timeline.spans if timeline.tracked.id not in variants else ():
-            table.append([name, extent(span.builds), *_brief_cells(span), call])
-            name = call = ""
     lines = [f"On {timelines[0].series.name}, in {timelines[0].tracked.case.dtype}."]
     if shown:
-        lines.append(aligned(table))
+        lines[0] += (
+            f" Each line has the verdict and the {'result' if has_values else 'derivative'}."
+        )
+    for timeline in (each for each in shown if each.tracked.id not in variants):
+        case = timeline.tracked.case
+        lines += [marked(timeline.tracked, case.name), *[f"  {case.expr}"] * case.probed]
+        for span, remark in zip(timeline.spans, hidden_changes(timeline), strict=True):
+            verdict, brief = _brief_cells(span)
+            lines.append(f"  {extent(span.builds):<17} {verdict:<12} {brief}{remark}".rstrip())
     if variants:
         count = wording.count(len(variants), "more case")
         lines.append(f"{count} of those calls had the same verdicts. --each lists them.")
