@@ -10,9 +10,9 @@ import pytest
 import yaml
 from product import COMMAND, ROOT
 
-TUTORIAL, UPGRADE, COMMANDS = (
+TUTORIAL, UPGRADE, COMMANDS, FAULTS = (
     (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
-    for name in ("tutorial", "upgrade", "commands")
+    for name in ("tutorial", "upgrade", "commands", "faults")
 )
 
 
@@ -70,8 +70,10 @@ def test_it_is_true(users_store, founding_store, new_python, releases, tmp_path,
 
 def test_the_examples_that_need_no_torch_are_true(users_store, tmp_path):
     (tmp_path / "model.py").write_text(block_in(UPGRADE, "python"))
-    steps = [step for step in steps_in(UPGRADE + COMMANDS) if "--reached-by" not in step[0]]
-    assert len(steps) == 3
+    steps = [
+        step for step in steps_in(UPGRADE + COMMANDS + FAULTS) if "--reached-by" not in step[0]
+    ]
+    assert len(steps) == 4
     for arguments, shown in steps:
         check_step(arguments, shown, tmp_path)
     assert block_in(UPGRADE, "toml") in (tmp_path / "accepted.toml").read_text()

@@ -14,7 +14,7 @@ from gradwatch.model import Kind, Target
 from gradwatch.render.data import records
 from gradwatch.render.text import printable, shortened
 from gradwatch_app import markup
-from gradwatch_app.markup import tag
+from gradwatch_app.markup import Html, tag
 from gradwatch_app.site import plan
 from gradwatch_app.site.plan import Addresses, SitePage
 from gradwatch_app.surface import surface
@@ -64,16 +64,21 @@ def _show_list(page: SitePage, pages: Sequence[SitePage]) -> None:
     listed = [each for each in pages if each.listed_in == page.address]
     if page.address == plan.CASES:
         listed.sort(key=lambda each: each.name.lower())
-    items = (tag("li", tag("a", each.name, href=each.address)) for each in listed)
     style = "" if page.address == plan.CASES else "gw-names"
-    markup.show(
-        markup.title(page.title), tag("p", page.description), tag("ul", *items, class_=style)
-    )
+
+    def links(are_minor: bool) -> Html:
+        chosen = (each for each in listed if each.is_minor == are_minor)
+        items = (tag("li", tag("a", each.name, href=each.address)) for each in chosen)
+        return tag("ul", *items, class_=style)
+
+    markup.show(markup.title(page.title), tag("p", page.description), links(are_minor=False))
+    if any(each.is_minor for each in listed):
+        markup.show(markup.folded("Other cases that lead a finding", links(are_minor=True)))
 
 
 def search_index(pages: Sequence[SitePage]) -> str:
     """Return the pages as a script, which unlike JSON can be loaded from a folder on disk too."""
-    ordered = sorted(pages, key=lambda each: each.listed_in != plan.CASES)  # first at a tie
+    ordered = sorted(pages, key=lambda each: (each.is_minor, each.listed_in != plan.CASES))
     rows = [[p.address, p.title, shortened(p.description, 240), p.keywords] for p in ordered]
     return f"const PAGES = {json.dumps(rows, separators=(',', ':'))};\n"
 

@@ -87,6 +87,7 @@ class SitePage:
     keywords: str = ""  # further words by which the search finds it
     listed_in: str = ""  # the address of the list that has it, if any
     name: str = ""  # in that list
+    is_minor: bool = False  # then the list folds it away, and the search puts it last at a tie
 
 
 def plan(history: History) -> list[SitePage]:
@@ -215,7 +216,7 @@ def _cases(history: History) -> Iterator[SitePage]:
     for timelines in history.best_timelines(sorted(ids & set(current.index))):
         for timeline in timelines:
             at = timeline.tracked.id
-            yield _case(timeline, titles.get(at), is_listed=at in titles or at in titled.index)
+            yield _case(timeline, titles.get(at), is_main=at in titles or at in titled.index)
 
 
 def _titles_of_faults(history: History) -> dict[int, str]:
@@ -232,7 +233,7 @@ def _titles_of_faults(history: History) -> dict[int, str]:
     }
 
 
-def _case(timeline: Timeline, fault_title: str | None, is_listed: bool) -> SitePage:
+def _case(timeline: Timeline, fault_title: str | None, is_main: bool) -> SitePage:
     case = timeline.tracked.case
     title = fault_title or heading(timeline.tracked)
     dtype = "" if case.dtype == "float32" else f".{case.dtype}"
@@ -247,7 +248,8 @@ def _case(timeline: Timeline, fault_title: str | None, is_listed: bool) -> SiteP
         "case",
         {"case": case.name, "dtype": case.dtype} | ({"own": "1"} if case.own else {}),
         keywords=" ".join([case.name, case.op, *sorted(culprits), *sorted(errors)]),
-        listed_in=CASES * is_listed,
+        listed_in=CASES,
+        is_minor=not is_main,
         name=title,
     )
 

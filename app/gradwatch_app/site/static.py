@@ -23,6 +23,7 @@ _TABS = {
     "Releases": plan.RELEASES,
     "Operators": plan.OPERATORS,
     "Cases": plan.CASES,
+    "Broke": "broke.html",
     "Still wrong": "wrong.html",
     "Accuracy": "accuracy.html",
     "Speed": "speed.html",
@@ -135,7 +136,8 @@ class StaticSurface(Surface):
             head.append(tag("link", rel="canonical", href=base_url + page.address))
         scripts = ["vega.js"] * self.has_charts + ["index.js"] * (page.address == plan.SEARCH)
         head += [tag("script", src=f"{root}assets/{name}", defer="") for name in scripts]
-        tabs = (tag("a", text, href=self.relative(address)) for text, address in _TABS.items())
+        named = _TABS | {"Your cases": self._addresses.of("mine", {})}
+        tabs = (tag("a", text, href=self.relative(to)) for text, to in named.items() if to)
         return _TEMPLATE.substitute(
             root=root, head="\n".join(head), tabs="\n".join(tabs), body="".join(_flat(self._body))
         )

@@ -190,7 +190,7 @@ def _reference(row: Row, tracked: TrackedCase, result: Result | None) -> str:
     if row["right"] or result is None or result.verdict != Verdict.UNSPECIFIED:
         return ""
     answer = wording.right(result.resolved_expectation(tracked.expected))
-    return f" The true {wording.slope_name(tracked.case)} is {answer}. {result.reason}" * bool(
+    return f" The expected {wording.slope_name(tracked.case)} is {answer}. {result.reason}" * bool(
         answer
     )
 

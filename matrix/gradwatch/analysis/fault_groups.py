@@ -44,7 +44,7 @@ _PARTICULARS = re.compile(rf"{_OF_A_TENSOR.pattern}|BFloat16|Half|-?\d+")
 _SQUARED = re.compile(r"\((.*)\)\.pow\(2\)", re.DOTALL)
 
 
-class Failure(IntEnum):
+class FailureMode(IntEnum):
     """How a wrong case fails. The failure that is hardest to notice comes first."""
 
     SILENT = 0
@@ -96,7 +96,7 @@ class Fault:
         return "forward" if has_no_output or self.is_output_wrong else "backward"
 
     @property
-    def failure(self) -> Failure:
+    def failure(self) -> FailureMode:
         return failure_of(self.lead)
 
     @property
@@ -118,19 +118,19 @@ def grouped(cases: Iterable[FaultyCase]) -> list[Fault]:
     groups = _merged(groups, _call_and_point, _is_a_variant)
     groups = _merged(groups, _operator_and_symptom, _is_at_another_point)
     groups = _merged(groups, _symptom, _is_in_another_operator)
-    groups = _merged(groups, lambda case: failure_of(case) >= Failure.ERROR, _shares_a_thread)
+    groups = _merged(groups, lambda case: failure_of(case) >= FailureMode.ERROR, _shares_a_thread)
     faults = [Fault(sorted(group, key=_simplicity)) for group in groups]
     return sorted(faults, key=_seriousness)
 
 
-def failure_of(case: FaultyCase) -> Failure:
+def failure_of(case: FaultyCase) -> FailureMode:
     result = case.result
     if result.status in (Status.CRASHED, Status.TIMED_OUT):
-        return Failure.CRASH
+        return FailureMode.CRASH
     if result.status == Status.RAISED:
-        return Failure.ERROR
+        return FailureMode.ERROR
     is_not_finite = result.status == Status.RAN and {"nan", "inf"} & set(result.flags)
-    return Failure.NOT_FINITE if is_not_finite else Failure.SILENT
+    return FailureMode.NOT_FINITE if is_not_finite else FailureMode.SILENT
 
 
 def way_of(case: Case) -> str:
@@ -180,10 +180,12 @@ def _call_and_point(faulty: FaultyCase) -> Hashable:
 def _is_a_variant(group: Group, simpler: Group) -> bool:
     """Say whether a case fails as a simpler case of the same call, at the same point, does."""
     case, other = group[0], simpler[0]
-    if failure_of(case) < Failure.ERROR:
-        return failure_of(other) < Failure.ERROR
+    if failure_of(case) < FailureMode.ERROR:
+        return failure_of(other) < FailureMode.ERROR
     # Under vmap, an error in the backward pass may have other words.
-    is_inherited = way_of(other.tracked.case) == "reverse" and failure_of(other) >= Failure.ERROR
+    is_inherited = (
+        way_of(other.tracked.case) == "reverse" and failure_of(other) >= FailureMode.ERROR
+    )
     is_inherited &= way_of(case.tracked.case) in _RUN_THE_BACKWARD_PASS
     return is_inherited or _error(case) == _error(other)
 
@@ -210,7 +212,7 @@ def _is_at_another_point(group: Group, simpler: Group) -> bool:
     case, other = group[0].tracked.case, simpler[0].tracked.case
     # An expanded input has tied values. Any other layout has the values of the plain case.
     is_by_layout = case.layout not in (other.layout, "expanded")
-    if is_by_layout and failure_of(group[0]) < Failure.ERROR:
+    if is_by_layout and failure_of(group[0]) < FailureMode.ERROR:
         return False
     if case.condition and case.condition == other.condition:
         return True
@@ -239,7 +241,7 @@ def _is_in_another_operator(group: Group, simpler: Group) -> bool:
     is_in_one_release = first.builds[0].version == second.builds[0].version
     if case.is_a_value_case:  # it has no graph, so only the scenario can be alike
         return _point(case) == _point(other) and (is_in_one_release or bool(outcome.error))
-    if failure_of(first) == Failure.ERROR:
+    if failure_of(first) == FailureMode.ERROR:
         # Many errors have one wording, so here their numbers must agree too.
         errors = {_OF_A_TENSOR.sub("", str(each.error)) for each in (outcome, theirs)}
         return is_in_one_release and way_of(case) == way_of(other) and len(errors) == 1

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from gradwatch.analysis import wording
 from gradwatch.analysis.departures import TooSteep, WrongCount, WrongElement, WrongSum, departure
-from gradwatch.analysis.fault_groups import Failure, Fault, way_of
+from gradwatch.analysis.fault_groups import FailureMode, Fault, way_of
 from gradwatch.analysis.faults import FaultyCase
 from gradwatch.analysis.still_wrong import StillWrong
 from gradwatch.analysis.timelines import Timeline
 from gradwatch.analysis.wording import number
 from gradwatch.model import RIGHT, Result, Row, Status, TrackedCase, UpstreamIssue, Verdict
-from gradwatch.render.changes import intent
 from gradwatch.render.timelines import BY_CPU, depends_on_the_cpu
 from gradwatch_suites.core.case import AUTOCAST, EXTREME, RATES, Case
 from gradwatch_suites.generators.points import CONTROL
@@ -51,7 +50,7 @@ def section(fault: Fault) -> str:
         return AT_EXTREMES
     if not fault.is_in_training:
         return ADVANCED
-    return SILENT if fault.failure == Failure.SILENT else LOUD
+    return SILENT if fault.failure == FailureMode.SILENT else LOUD
 
 
 def title(listing: StillWrong, fault: Fault) -> str:
@@ -147,9 +146,9 @@ def _needed(listing: StillWrong, fault: Fault) -> list[str]:
 
 def _symptom(fault: Fault) -> str:
     case, result = fault.case, fault.lead.result
-    if fault.failure == Failure.CRASH:
+    if fault.failure == FailureMode.CRASH:
         return "hang" if result.status == Status.TIMED_OUT else "crash"
-    if fault.failure == Failure.ERROR:
+    if fault.failure == FailureMode.ERROR:
         message = (result.outcome.error or "").partition(": ")[2]
         words = textwrap.shorten(re.split(r"\. | \(or ", message)[0], 64, placeholder=" …")
         error = "in-place modification error" if _IN_PLACE in message else f'error "{words}"'
@@ -271,7 +270,7 @@ def spread(fault: Fault) -> str:
 
 def relation(issue: UpstreamIssue) -> str:
     """Say whether an issue reports a fault, or is only about the change that began it."""
-    return f"The change in {issue.release}, {intent(issue)}" if issue.release else "Thread"
+    return f"A related change in {issue.release}" if issue.release else "Thread"
 
 
 def tally(listing: StillWrong, ops: Sequence[str] | None) -> str:
