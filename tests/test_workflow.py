@@ -59,7 +59,8 @@ def test_the_site_has_the_published_history_and_the_nights(tmp_path):
     nights.add(Store(tmp_path / "data"), Night(failures=["The index is down."]))
     env = {**os.environ, "PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}"}
     *_, script = scripts_of(NIGHTLY["jobs"]["site"])
-    env["URL"] = "https://example.invalid/fork"
+    env |= {"URL": "https://example.invalid/fork", "GITHUB_REPOSITORY": "a/fork"}
+    env["GITHUB_SERVER_URL"] = "https://example.invalid"
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, check=True)
     assert "The index is down." in (tmp_path / "site/nights.html").read_text()
     assert "example.invalid/fork/op/std.html" in (tmp_path / "site/sitemap.xml").read_text()

@@ -126,7 +126,8 @@ jobs:
           URL: ${{ steps.pages.outputs.base_url }}
         run: |
           mkdir home && ln -s ../data home/gradwatch
-          XDG_DATA_HOME=$PWD/home gradwatch site site --mine --base-url "$URL"
+          XDG_DATA_HOME=$PWD/home gradwatch site site --mine --base-url "$URL" \
+            --source-url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
       - uses: actions/upload-pages-artifact@v4
         with:
           path: site

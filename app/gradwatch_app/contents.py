@@ -56,7 +56,7 @@ def lay_out(show: Show, history: History) -> None:
     else:
         warnings = nights.warnings(history, markup.link("See the nights.", "nights"))
         advice = (
-            "This folder has no results. Measure two builds into it, and then reload this page. "
+            "This folder has no results. Measure two builds into it first. "
             "Without --results, gradwatch app shows the published history."
         )
         markup.show(

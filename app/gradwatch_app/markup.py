@@ -98,7 +98,7 @@ def paged(count: int, size: int, parameter: str, part: Callable[[slice], Html]) 
 
     The page's number is the URL parameter `parameter`. `part` lays out a slice of the list.
     """
-    if not surface().turns_pages:
+    if not surface().is_interactive:
         return part(slice(0, count))
     asked, last = surface().parameters.get(parameter, ""), max(1, math.ceil(count / size))
     number = min(max(int(asked), 1), last) if re.fullmatch(r"[0-9]{1,9}", asked) else 1

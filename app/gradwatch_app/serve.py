@@ -19,7 +19,7 @@ from gradwatch_suites.generators import catalog
 def _prepare(arguments: list[str]) -> None:
     with contextlib.suppress(BadInput):  # the page will show the error
         history = source.history(source.store(arguments))
-        _ = [each.faults for each in StillWrong.on_each_target(history, None)]
+        _ = [each.faults for each in StillWrong.in_newest_builds(history)]
         history.look_ahead()
         catalog.load_references()  # for the plots
 

@@ -17,7 +17,7 @@ Area = AbstractContextManager[Any]  # what is shown inside its `with` block goes
 class Surface(ABC):
     """Takes a page's parts in order, and knows the page's URL parameters."""
 
-    turns_pages = True  # whether a long list is cut into pages
+    is_interactive = True  # whether a reader can make a choice, or turn to the next part of a list
     command_options: Sequence[str] = ()  # with which a command finds the store that is shown
 
     @property

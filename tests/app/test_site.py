@@ -100,6 +100,15 @@ def test_the_published_record(page, users_store, tmp_path):
     mapped = [each.text for each in ElementTree.parse(site / "sitemap.xml").findall("*/*")]
     assert sorted(mapped) == sorted(BASE + name for name in pages)
     assert len(entries(site)) == 200
+    for entry in ElementTree.parse(site / "feed.xml").findall(f"{ATOM}entry"):
+        title, summary = (entry.findtext(ATOM + name) for name in ("title", "summary"))
+        assert ("under inductor" in title) == ("under inductor" in summary)
+        assert title.partition(",")[0] == summary.partition(",")[0]  # "Between", if it is
+    assert "wrong in inductor" in pages["case/avg-pool-ceil.html"].description
+    assert "[inductor] l1_loss" in (site / "op/l1_loss.html").read_text()
+    assert "--execution" not in (site / "case/std-constant-nonzero.html").read_text()
+    assert "--execution=inductor" in (site / "case/avg-pool-ceil.html").read_text()
+    assert "2.7.1.html" in (site / "release/2.7.0.html").read_text()
     assert set(entries(site).values()) <= set(mapped)
 
     errors = []
@@ -110,6 +119,9 @@ def test_the_published_record(page, users_store, tmp_path):
         expect(search(page, "LayerNorm nan").first).to_contain_text("layer norm")
         expect(search(page, "2.14").first).to_contain_text("What changed in PyTorch 2.14")
         expect(search(page, "grad_input must be contiguous").first).to_contain_text("nll_loss")
+        expect(search(page, "Faster dropout").first).to_contain_text("Did dropout get slower")
+        expect(search(page, "compile l1_loss").first).to_contain_text("[inductor] l1_loss")
+        expect(search(page, "standard deviation NaN").first).to_contain_text("std")
         expect(search(page, "zzyzx")).to_have_count(0)
         expect(page.get_by_text("That doesn't clear torch")).to_be_visible()
         search(page, "std constant nan").first.click()

@@ -1,16 +1,19 @@
 """Make what leads a reader to the site's pages: its lists, its search, its sitemap and its feed."""
 
 import json
+import shlex
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from xml.etree import ElementTree
 
+from gradwatch import operators
 from gradwatch.analysis import wording
 from gradwatch.analysis.changes import period
 from gradwatch.analysis.findings import newest_first
 from gradwatch.analysis.history import History
-from gradwatch.model import Kind, Target
+from gradwatch.analysis.query import vocabulary
+from gradwatch.model import ON_ANY_HARDWARE, Kind, Target
 from gradwatch.render.data import records
 from gradwatch.render.text import printable, shortened
 from gradwatch_app import markup
@@ -21,6 +24,7 @@ from gradwatch_app.surface import surface
 from gradwatch_suites.core.case import EXECUTIONS
 
 _IN_THE_FEED = 200  # findings, the newest
+_OF_SPEED = ["slow", "slowdown", "speed", "faster", "performance", "latency"]
 _LISTS = {
     plan.RELEASES: ("Every release of PyTorch", "What changed in each, against the one before."),
     plan.OPERATORS: ("Every operator", "What each of PyTorch's operators does, by version."),
@@ -30,34 +34,38 @@ _NEEDS_A_SERVER = (
     "This site has the first page, each release and operator, and the cases that have a title or "
     "lead a fault or a finding. The dashboard also compares any two builds, shows every case in "
     "every dtype and on each kind of hardware, and answers a search with a verdict. It has the "
-    "whole history with it, and needs no torch. In a checkout of gradwatch:"
+    "whole history with it, and needs no torch."
 )
 
 
-def own_pages(pages: Sequence[SitePage]) -> list[tuple[SitePage, Callable[[], None]]]:
+def own_pages(
+    pages: Sequence[SitePage], source_url: str | None
+) -> list[tuple[SitePage, Callable[[], None]]]:
     """Return the pages that only the site has, each with the function that lays it out."""
     search = SitePage(plan.SEARCH, "Is it torch or me?", "Search PyTorch's NaNs and regressions.")
     more = SitePage(plan.DASHBOARD, "Compare any two builds of PyTorch", "Get the dashboard.")
     lists = [SitePage(address, *texts) for address, texts in _LISTS.items()]
     return [
         (search, partial(_show_search, search)),
-        (more, partial(_show_dashboard, more)),
+        (more, partial(_show_dashboard, more, source_url)),
         *((each, partial(_show_list, each, pages)) for each in lists),
     ]
 
 
 def _show_search(page: SitePage) -> None:
-    how = "Type an operator, a symptom or an error in the box above. The search needs JavaScript."
-    markup.show(markup.title(page.title), markup.remark(how), tag("div", id="answers"))
+    how = "Type an operator, a symptom or an error in the box above."
+    without = tag("noscript", "The search needs JavaScript.")
+    markup.show(markup.title(page.title), markup.remark(how), without, tag("div", id="answers"))
     watch = tag("code", "gradwatch watch -- python train.py")
     markup.show(tag("p", "To find the line in your own program, install gradwatch and run ", watch))
 
 
-def _show_dashboard(page: SitePage) -> None:
-    markup.show(markup.title(page.title), tag("p", _NEEDS_A_SERVER))
-    surface().code(
-        "uv tool install .\ngradwatch app\ngradwatch diff 2.9.1 latest  # or in a terminal"
-    )
+def _show_dashboard(page: SitePage, source_url: str | None) -> None:
+    releases = tag("a", "Each release's page", href=plan.RELEASES)
+    here = tag("p", releases, " says what that release changed. Read those that an upgrade passes.")
+    markup.show(markup.title(page.title), here, tag("p", _NEEDS_A_SERVER))
+    source = shlex.quote(f"git+{source_url}") if source_url else ".  # in a checkout of gradwatch"
+    surface().code(f"uv tool install {source}\ngradwatch app\ngradwatch diff 2.9.1 latest")
 
 
 def _show_list(page: SitePage, pages: Sequence[SitePage]) -> None:
@@ -77,10 +85,31 @@ def _show_list(page: SitePage, pages: Sequence[SitePage]) -> None:
 
 
 def search_index(pages: Sequence[SitePage]) -> str:
-    """Return the pages as a script, which unlike JSON can be loaded from a folder on disk too."""
+    """Return the pages and the words of `gradwatch search` as a script.
+
+    Unlike JSON, a script can be loaded from a folder on disk too.
+    """
+    names: dict[str, list[str]] = {}
+    for name, ops in sorted(operators.by_spelling({each.op for each in pages} - {""}).items()):
+        for op in ops if name not in vocabulary()["everyday"].split() else ():
+            names.setdefault(op, []).append(name)
     ordered = sorted(pages, key=lambda each: (each.is_minor, each.listed_in != plan.CASES))
-    rows = [[p.address, p.title, shortened(p.description, 240), p.keywords] for p in ordered]
-    return f"const PAGES = {json.dumps(rows, separators=(',', ':'))};\n"
+    rows = [
+        [
+            *(page.address, page.title, shortened(page.description, 260), page.keywords),
+            [
+                *names.get(page.op, ()),
+                *(each.rstrip("0123456789").lower() for each in page.culprits),
+            ],
+            page.is_minor,
+        ]
+        for page in ordered
+    ]
+    synonyms = {"slower": _OF_SPEED}
+    for table in ("symptoms", "dtypes", "targets", "same_as", "operators"):
+        synonyms |= vocabulary()[table]
+    index = {"pages": rows, "fillers": vocabulary()["fillers"].split(), "synonyms": synonyms}
+    return f"const INDEX = {json.dumps(index, separators=(',', ':'))};\n"
 
 
 def sitemap(pages: Sequence[SitePage], base_url: str | None) -> bytes:
@@ -102,13 +131,15 @@ def feed(history: History, addresses: Addresses, base_url: str | None) -> bytes:
     _add(root, "link", rel="self", href=f"{base}feed.xml")
     _add(root, "link", href=base + plan.FRONT)
     findings = newest_first(every.findings[every.findings["kind"] != Kind.ADDED])
-    for row in records(findings[:_IN_THE_FEED]):
+    same = ["op", "own", "before", "after", *ON_ANY_HARDWARE]
+    for row in records(findings.drop_duplicates(same)[:_IN_THE_FEED]):
         case = {"case": row["case"], "dtype": row["dtype"]} | ({"own": "1"} if row["own"] else {})
         address = addresses.of("case", case) or addresses.of("", {"release": period(row["after"])})
-        names = row["op"], row["own"], row["before"], row["after"], Target.of(row)
+        target = Target.of(row).on_any_hardware
+        when = wording.when(row) + f", on {target}" * (target != Target("cpu", ""))
         entry = _add(root, "entry")
-        _add(entry, "title", f"{row['after']}, {row['kind']}: {shortened(row['sentence'], 200)}")
-        _add(entry, "id", _urn(" ".join(map(str, names))))
+        _add(entry, "title", f"{when}, {row['kind']}: {shortened(row['sentence'], 200)}")
+        _add(entry, "id", _urn(" ".join(str(row[name]) for name in same)))
         _add(entry, "updated", dates[row["after_id"]])
         _add(entry, "link", href=base + (address or plan.FRONT))
         _add(entry, "summary", f"{wording.step(row)}: {row['sentence']}. Cases: {row['cases']}.")

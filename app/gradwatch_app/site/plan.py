@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 import pandas as pd
 from packaging.version import Version
 
-from gradwatch import operators
 from gradwatch.analysis import wording
 from gradwatch.analysis.blame import blame_of
 from gradwatch.analysis.changes import period
@@ -19,13 +18,16 @@ from gradwatch.analysis.findings import newest_first
 from gradwatch.analysis.history import History
 from gradwatch.analysis.still_wrong import StillWrong, builds_along
 from gradwatch.analysis.timelines import Timeline
-from gradwatch.model import Kind
+from gradwatch.model import Kind, Row, Target
 from gradwatch.render import faults
 from gradwatch.render.blame import case_blame_text
-from gradwatch.render.timelines import heading, story
-from gradwatch.store.hidden import hidden_names
+from gradwatch.render.data import records
+from gradwatch.render.disagreements import direction, explanation
+from gradwatch.render.timelines import heading, safe_form_of, story
+from gradwatch.store.hidden import without_hidden
 from gradwatch_app.views.speed import PASSES, passes_of
 from gradwatch_suites.accuracy.functions import FUNCTIONS
+from gradwatch_suites.core.benchmark import MEMORY
 from gradwatch_suites.core.case import EXECUTIONS
 
 FRONT, SEARCH, DASHBOARD = "index.html", "search.html", "dashboard.html"
@@ -55,7 +57,7 @@ _SINGLE = {
     "speed": (
         "speed.html",
         "Did PyTorch get slower?",
-        "Whole training steps release by release, and the largest slowdowns that have lasted.",
+        "Whole training steps release by release, and the largest changes of speed that have lasted.",
     ),
     "compiled": (
         "compiled.html",
@@ -85,6 +87,8 @@ class SitePage:
     page: str | None = None  # None for a page that only the site has
     parameters: Mapping[str, str] = field(default_factory=dict)
     keywords: str = ""  # further words by which the search finds it
+    op: str = ""  # that it is about
+    culprits: Sequence[str] = ()  # the backward functions that first gave its case a NaN or an inf
     listed_in: str = ""  # the address of the list that has it, if any
     name: str = ""  # in that list
     is_minor: bool = False  # then the list folds it away, and the search puts it last at a tie
@@ -93,7 +97,7 @@ class SitePage:
 def plan(history: History) -> list[SitePage]:
     """Return the pages that the site takes from the dashboard."""
     pages = [SitePage(*texts, page) for page, texts in _SINGLE.items()]
-    broke = "Everything that broke in PyTorch's gradients", "Each break, and if it has been fixed."
+    broke = "What broke in PyTorch", "Each break in eager mode, and whether it has been fixed."
     pages.append(SitePage("broke.html", *broke, "", {"kind": Kind.BROKE}))
     if history.cases["own"].any():
         pages.append(
@@ -169,8 +173,7 @@ def _releases(history: History) -> Iterator[SitePage]:
         yield SitePage(
             f"release/{_file_name(release)}.html",
             f"What changed in PyTorch {release}",
-            f"The gradients, signatures and speed of torch {release}, against the build before."
-            + found,
+            f"What torch {release} does differently from the build before, in eager mode." + found,
             "",
             {"release": release},
             listed_in=RELEASES,
@@ -180,11 +183,11 @@ def _releases(history: History) -> Iterator[SitePage]:
 
 def _operators(history: History) -> Iterator[SitePage]:
     cases, findings = history.observed_cases, newest_first(history.findings)
-    built_in, counts = set(cases["op"][~cases["own"]]), cases["op"].value_counts()
+    cases = without_hidden(cases, history.store)
+    built_in = set(cases["op"][~cases["own"]])
     by_op = dict(list(findings[findings["kind"] != Kind.ADDED].groupby("op", sort=False)))
-    spellings = operators.by_spelling(counts.index.tolist())
-    for op in sorted(counts.index, key=str.lower):
-        description = f"What {op} does in {wording.count(counts[op], 'case')}, release by release."
+    for op in sorted(cases["op"].unique(), key=str.lower):
+        description = f"What {op} does in each release."
         if op in by_op:
             newest = by_op[op].iloc[0]
             description += f" {wording.when(newest)}: {newest['sentence']}"
@@ -194,7 +197,7 @@ def _operators(history: History) -> Iterator[SitePage]:
             description,
             "grid",
             {"op": op},
-            keywords=" ".join(name for name, ops in spellings.items() if op in ops),
+            op=op,
             listed_in=OPERATORS,
             name=op,
         )
@@ -203,8 +206,7 @@ def _operators(history: History) -> Iterator[SitePage]:
 def _cases(history: History) -> Iterator[SitePage]:
     """Yield the pages of the titled cases, the user's, and those that lead a fault or a finding."""
     every, cases = history.under(EXECUTIONS), history.observed_cases
-    current = cases[~cases["superseded"]]
-    current = current[~(current["own"] & current["name"].isin(hidden_names(history.store)))]
+    current = without_hidden(cases[~cases["superseded"]], history.store)
     titled = current[(current["title"] != "") | current["own"]]
     is_first = titled["dtype"] == "float32"
     has_first = is_first.groupby([titled["name"], titled["own"]]).transform("any")
@@ -212,11 +214,14 @@ def _cases(history: History) -> Iterator[SitePage]:
     findings = every.findings[every.findings["kind"] != Kind.ADDED]
     titles = _titles_of_faults(every)
     ids = {*titled.index, *titles, *findings["case_id"], *every.breaks["case_id"]}
-    ids |= set(every.disagreements().drop_duplicates(["op", "execution"])["case_id"])
+    disagreements = every.disagreements()
+    ids |= set(disagreements.drop_duplicates(["op", "execution"])["case_id"])
+    last_disagreements = {row["case_id"]: row for row in records(disagreements)}
     for timelines in history.best_timelines(sorted(ids & set(current.index))):
         for timeline in timelines:
             at = timeline.tracked.id
-            yield _case(timeline, titles.get(at), is_main=at in titles or at in titled.index)
+            is_main = at in titles or at in titled.index
+            yield _case(timeline, titles.get(at), last_disagreements.get(at), is_main)
 
 
 def _titles_of_faults(history: History) -> dict[int, str]:
@@ -225,7 +230,7 @@ def _titles_of_faults(history: History) -> dict[int, str]:
     lasting = (b for b in builds_along(history, series) if b.published)
     labels = dict.fromkeys(b.label for b in lasting if b.version >= _FIRST_WITH_PAGES)
     listings = [StillWrong(history, series, label) for label in labels]
-    listings.append(StillWrong.in_newest(history, series))
+    listings += StillWrong.in_newest_builds(history)[::-1]
     return {
         fault.lead.tracked.id: faults.title(listing, fault)
         for listing in listings
@@ -233,7 +238,9 @@ def _titles_of_faults(history: History) -> dict[int, str]:
     }
 
 
-def _case(timeline: Timeline, fault_title: str | None, is_main: bool) -> SitePage:
+def _case(
+    timeline: Timeline, fault_title: str | None, disagreement: Row | None, is_main: bool
+) -> SitePage:
     case = timeline.tracked.case
     title = fault_title or heading(timeline.tracked)
     dtype = "" if case.dtype == "float32" else f".{case.dtype}"
@@ -241,15 +248,23 @@ def _case(timeline: Timeline, fault_title: str | None, is_main: bool) -> SitePag
     culprits = {name for each in outcomes for name in (each.first_nan, each.first_inf) if name}
     errors = {each.error for each in outcomes[-2:] if each.error}
     told = f"{wording.slope_name(case).capitalize()}: {story(timeline)}. " * bool(story(timeline))
+    description = f"{case_blame_text(blame_of(timeline))} {told}".strip()
+    if disagreement:
+        where = f"In {disagreement['version']}, {direction(Target.of(disagreement))}"
+        description = (
+            f"{where}, it differs. {explanation(disagreement)} In eager mode: {description}"
+        )
     return SitePage(
         f"{'mine' if case.own else 'case'}/{_file_name(case.name, not case.own)}{dtype}.html",
         f"PyTorch: {title}" if not case.own else title,
-        f"{case_blame_text(blame_of(timeline))} {told}".strip(),
+        description,
         "case",
         {"case": case.name, "dtype": case.dtype} | ({"own": "1"} if case.own else {}),
-        keywords=" ".join([case.name, case.op, *sorted(culprits), *sorted(errors)]),
+        keywords=" ".join([case.name, *sorted(errors), *["compiled"] * bool(disagreement)]),
+        op=case.op,
+        culprits=sorted(culprits),
         listed_in=CASES,
-        is_minor=not is_main,
+        is_minor=not is_main or safe_form_of(timeline) == case.name,
         name=title,
     )
 
@@ -270,6 +285,7 @@ def _accuracy(history: History) -> Iterator[SitePage]:
             "accuracy",
             {"op": function.op, "call": function.expr},
             keywords="accuracy overflow underflow half float16 bfloat16",
+            op=function.op,
         )
 
 
@@ -281,9 +297,12 @@ def _speed(history: History) -> Iterator[SitePage]:
             quantity, name = wording.quantity(timed_pass), wording.pass_name(timed_pass)
             yield SitePage(
                 f"speed/{_file_name(op, op not in own)}.{timed_pass}.html",
-                f"Did {op} get slower in PyTorch? ({name})",
+                f"Does {op} take more memory in PyTorch?"
+                if timed_pass == MEMORY
+                else f"Did {op} get slower in PyTorch? ({name})",
                 f"{quantity.capitalize()} of {op} in each release, against the release before.",
                 "speed",
                 {"op": op, "pass": timed_pass},
-                keywords="speed slow slowdown performance",
+                keywords="slower",
+                op=op,
             )

@@ -40,7 +40,7 @@ Parts = list["str | Parts"]  # markup, and the areas that hold more of it
 class StaticSurface(Surface):
     """Collects one page's markup. A choice is shown as text, with links to the site's others."""
 
-    turns_pages = False
+    is_interactive = False
 
     def __init__(self, page: SitePage, addresses: Addresses) -> None:
         self.page, self._addresses, self.has_charts = page, addresses, False
@@ -115,6 +115,8 @@ class StaticSurface(Surface):
             for value, text in options.items()
             if value != chosen and not (is_long and parameter in self.parameters)
         ]
+        if not any(links) and (chosen or "").startswith(("all ", "no ")):
+            return  # nothing is left out, and nothing can be chosen
         others = markup.joined(links, " · ")
         shown = [markup.faint(f"{label}: "), tag("b", options.get(chosen or "", ""))]
         if any(links):

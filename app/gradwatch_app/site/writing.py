@@ -28,13 +28,13 @@ _MOST_WORKERS = 4  # each takes most of a gigabyte
 _in_this_worker: list[History] = []
 
 
-def write_site(history: History, folder: Path, base_url: str | None) -> int:
+def write_site(history: History, folder: Path, base_url: str | None, source_url: str | None) -> int:
     """Write the site, and return how many pages it has. `base_url` ends in a slash."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"The site needs a folder, and {folder} is a file.")
     planned = plan(history.complete())
     addresses = Addresses(history, planned)
-    own_pages = finding_aids.own_pages(planned)
+    own_pages = finding_aids.own_pages(planned, source_url)
     every, ours = [*planned, *(page for page, _ in own_pages)], files(__package__)
     contents = {
         ".nojekyll": b"",  # or GitHub Pages would drop a name that starts with an underscore

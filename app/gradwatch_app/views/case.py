@@ -12,7 +12,7 @@ from gradwatch.analysis.history import History
 from gradwatch.analysis.still_wrong import StillWrong
 from gradwatch.analysis.timelines import Timeline
 from gradwatch.analysis.wording import extent
-from gradwatch.model import Series, Status, Target, Verdict
+from gradwatch.model import RIGHT, Series, Status, Target, Verdict
 from gradwatch.render import faults
 from gradwatch.render.blame import case_blame_text
 from gradwatch.render.changes import intent_for_a_case
@@ -92,9 +92,10 @@ def show(history: History) -> None:
 
 def _fault_with(history: History, case: Case) -> tuple[StillWrong, Fault] | None:
     """Return the fault of the newest build that a case shows, if it shows one."""
-    listing = StillWrong.in_newest(history, history.series()[0])
-    fault = listing.fault_with(case)
-    return (listing, fault) if fault else None
+    for listing in StillWrong.in_newest_builds(history):
+        if fault := listing.fault_with(case):
+            return listing, fault
+    return None
 
 
 def _fault(listing: StillWrong, fault: Fault, case: Case) -> Html:
@@ -102,7 +103,7 @@ def _fault(listing: StillWrong, fault: Fault, case: Case) -> Html:
     if fault.case.revision != case.revision:
         link = markup.case_link(fault.case.name, fault.case.dtype, title)
         return tag("p", "A simpler case seems to show the same fault: ", link)
-    link = markup.link(f"the faults of {listing.label}", "wrong")
+    link = markup.link(f"the faults of {listing.label}", "wrong", device=listing.series.name)
     lead = tag("p", "This is the simplest case of one of ", link, f". {faults.spread(fault)}")
     return tag("div", lead, wrong.threads(fault), *[wrong.members(fault)] * (len(fault.cases) > 1))
 
@@ -125,7 +126,7 @@ def _show_revision(history: History, case_id: int) -> None:
     case, exact = main.tracked.case, history.distinct_timelines(case_id)
     compiled = history.under(COMPILED)
     disagreements = compiled.disagreements(cases=[case_id])
-    execution = disagreements["execution"].iloc[-1] if len(disagreements) else EAGER
+    execution = _execution_at_fault(main, disagreements)
     blame = case_blame_text(blame_of(main))
     markup.show(
         tag(
@@ -159,6 +160,21 @@ def _show_revision(history: History, case_id: int) -> None:
     markup.show(*absolute_times(history.timings[history.timings["revision"] == case.revision]))
     with plot:  # last, since it is the slowest
         _plot(main)
+
+
+def _execution_at_fault(eager: Timeline, disagreements: pd.DataFrame) -> str:
+    """Return the execution that a reader would report: eager mode, unless only a compiler errs."""
+    is_right = disagreements["verdict_after"].isin(RIGHT)
+    suspects = disagreements["execution"][~is_right]
+    was_wrong = any(result.verdict == Verdict.WRONG for result in eager.results)
+    is_blamed = (disagreements["verdict_after"] == Verdict.WRONG).any()
+    if (
+        suspects.empty
+        or eager.results[-1].verdict == Verdict.WRONG
+        or (was_wrong and not is_blamed)
+    ):
+        return EAGER
+    return str(suspects.iloc[-1])
 
 
 def _right_answer(timeline: Timeline) -> Html:

@@ -125,7 +125,8 @@ def _faults(scope: SeriesScope) -> list[Html]:
     listing = StillWrong.in_newest(scope.history, scope.series[0])
     if not listing.faults:
         return []
-    text = f"{wording.count(len(listing.faults), 'fault')} in all, the most serious first"
+    ran = wording.count(scope.history.count_run(listing.builds), "case")
+    text = f"All {wording.count(len(listing.faults), 'fault')} that its {ran} show"
     return [
         tag("h2", f"Still wrong in {listing.label}"),
         wrong.table(listing, listing.faults[:_FAULTS]),
@@ -286,6 +287,9 @@ def _listing(full_history: History) -> None:
                 steps = steps[steps["after"].map(period) == release]
             parts += section(steps, when=True)
         parts += _speed(_speed_of(scope), ops, release)
+    if not scope.series[0].target.is_compiled:
+        compiled = markup.link("torch.compile has a page of its own.", "compiled")
+        parts.append(markup.remark("This is eager mode. ", compiled))
     markup.show(*parts)
 
 
@@ -300,6 +304,8 @@ def _speed(speed: pd.DataFrame, ops: list[str] | None, release: str) -> list[Htm
         speed = speed[speed["op"].isin(ops)]
     if release != _ALL_RELEASES:
         labels = [label for label in speed["after"].unique() if period(label) == release]
+        if not labels:
+            return _speed_of_the_minor(speed, release)
         speed = speed[speed["after"].isin(labels)]
     parts = []
     for at, (_, rows) in enumerate(speed[::-1].groupby([*PAIRED_BY, "hardware"])):
@@ -311,6 +317,18 @@ def _speed(speed: pd.DataFrame, ops: list[str] | None, release: str) -> list[Htm
             parts.append(tag("h3", f"Speed. {wording.step(rows.iloc[0])}"))
             parts.append(tables.speed(rows, key=str(at)))
     return parts
+
+
+def _speed_of_the_minor(speed: pd.DataFrame, release: str) -> list[Html]:
+    """Point to the patch with a minor's changes of speed, since a minor is timed only once."""
+    periods = dict.fromkeys(map(period, speed["after"].unique()))
+    patches = [
+        each for each in periods if Version(each).release[:2] == Version(release).release[:2]
+    ]
+    links = markup.joined(markup.link(each, "", release=each) for each in patches)
+    return [tag("p", "Changes of speed in this minor were measured on ", links, ".")] * bool(
+        patches
+    )
 
 
 def _nothing_new(

@@ -41,7 +41,7 @@ def show(history: History) -> None:
         )
         markup.show(page, tag("p", "This hides a case that you have dropped, and deletes nothing:"))
         surface().code(source.command("hide", "CASE"))
-    if hidden:
+    if hidden and surface().is_interactive:
         names = markup.joined(markup.link(name, "case", case=name, own="1") for name in hidden)
         undo = tag("code", source.command("hide", "--undo", "CASE"))
         markup.show(markup.folded(f"Hidden: {len(hidden):,}", tag("p", names), undo))

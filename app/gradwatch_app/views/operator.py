@@ -13,6 +13,7 @@ from gradwatch.analysis.wording import extent
 from gradwatch.model import ON_ANY_HARDWARE, Kind, Series, TrackedCase
 from gradwatch.render import faults
 from gradwatch.render.timelines import hidden_changes
+from gradwatch.store.hidden import without_hidden
 from gradwatch_app import markup, tables
 from gradwatch_app.choice import an_operator, choose, choose_series, choose_subject
 from gradwatch_app.markup import Html, tag
@@ -42,7 +43,7 @@ _WHY = {
 
 
 def show(full_history: History) -> None:
-    cases = full_history.observed_cases
+    cases = without_hidden(full_history.observed_cases, full_history.store)
     title = surface().slot()
     left, middle, right = surface().columns(3)
     with left:
@@ -132,6 +133,8 @@ def _built_in(history: History, series: Series, cases: pd.DataFrame) -> list[Htm
         text = f"{_PARTS[name]}: {len(rows):,}"
         link = markup.link(text, "grid", **kept | {"show": name})
         links.append(tag("b", text) if name == chosen else link)
+    if not surface().is_interactive:
+        links = [f"These are {len(by_part[chosen]):,} of its {len(cases):,} cases in this dtype."]
     parts += [tag("p", markup.joined(links, " · ")), markup.remark(_WHY.get(chosen, ""))]
     if asked == _WRONG != chosen:
         parts.append(markup.notice("No measured build gets one of these cases wrong."))
@@ -232,13 +235,15 @@ def _name(tracked: TrackedCase) -> Html:
 
 
 def _faults(history: History, op: str) -> list[Html]:
-    """Return links to the faults that the newest build has in an operator."""
-    listing = StillWrong.in_newest(history, history.series()[0])
-    links = [
-        tag("div", tables.link_to(fault.lead.tracked, faults.title(listing, fault)))
-        for fault in listing.faults_of([op])
+    """Return links to the faults that the newest build has in an operator, compiled or not."""
+    by_label: dict[str, list[Html]] = {}
+    for listing in StillWrong.in_newest_builds(history):
+        for fault in listing.faults_of([op]):
+            link = tables.link_to(fault.lead.tracked, faults.title(listing, fault))
+            by_label.setdefault(listing.label, []).append(tag("div", link))
+    return [
+        markup.notice(tag("b", f"Still wrong in {at}"), *links) for at, links in by_label.items()
     ]
-    return [markup.notice(tag("b", f"Still wrong in {listing.label}"), *links)] if links else []
 
 
 def _findings(rows: pd.DataFrame, series: Series) -> list[Html]:

@@ -77,6 +77,10 @@ def _show_operator(history: History, op: str, columns: Sequence[Area]) -> None:
     # A layer's benchmark has both gradient passes in its call.
     passes = [timed_pass, CALL] if timed_pass == "forward_backward" else [timed_pass]
     ratios, times = (rows[rows["pass"].isin(passes)] for rows in (ratios, times))
+    if not surface().is_interactive:  # one pair, which the reader didn't choose, would mislead
+        _by_build(op, ratios)
+        markup.show(*absolute_times(times))
+        return
     versions = [str(version) for version in reversed(history.versions)]
     # The published builds are the default, so that a user's runs add to the page.
     usual = ratios if ratios["yours"].all() else ratios[~ratios["yours"]]

@@ -13,7 +13,7 @@ from gradwatch.analysis.still_wrong import StillWrong, builds_along
 from gradwatch.model import Verdict
 from gradwatch.render import faults as words
 from gradwatch.render.timelines import BY_CPU, depends_on_the_cpu
-from gradwatch.store.hidden import hidden_names
+from gradwatch.store.hidden import without_hidden
 from gradwatch_app import markup, tables
 from gradwatch_app.choice import a_version, an_operator, choose_series, choose_subject
 from gradwatch_app.markup import Html, tag
@@ -51,8 +51,7 @@ def show(history: History) -> None:
     for at, heading in enumerate(words.SECTIONS):
         if faults := [each for each in listing.faults_of(ops) if words.section(each) == heading]:
             parts += _section(listing, heading, faults, f"page{at or ''}", op if ops else None)
-    cases = listing.cases
-    cases = cases[~(cases["own"] & cases["name"].isin(hidden_names(history.store)))]
+    cases = without_hidden(listing.cases, history.store)
     for at, (heading, meaning) in enumerate(_NO_FAULT_OF_TORCH.items()):
         rows = cases[(cases["heading"] == heading) & (cases["op"] == op if ops else True)]
         if heading != OWN or len(rows):
@@ -81,6 +80,7 @@ def table(listing: StillWrong, faults: Sequence[Fault], op: str | None = None) -
         lead = fault.lead
         description = [
             tables.link_to(lead.tracked, words.title(listing, fault)),
+            tag("div", tag("code", fault.case.expr * (not fault.case.description.topic))),
             tag("div", words.evidence(lead.tracked, lead.result)),
             tag("div", markup.faint(BY_CPU * depends_on_the_cpu(fault.case))),
             tag("div", markup.faint(words.spread(fault))),

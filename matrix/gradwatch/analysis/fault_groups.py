@@ -25,6 +25,7 @@ from gradwatch_suites.core.case import (
     EXTREME,
     GRADIENTS,
     IMPACTS,
+    LARGE,
     NO_DERIVATIVE,
     ORDINARY,
     Case,
@@ -116,6 +117,7 @@ def grouped(cases: Iterable[FaultyCase]) -> list[Fault]:
     """Return the faults that some wrong cases of one build show, the most serious first."""
     groups = [[case] for case in sorted(cases, key=_simplicity)]
     groups = _merged(groups, _call_and_point, _is_a_variant)
+    groups = _merged(groups, lambda case: _call(case.tracked.case), _is_a_special_point)
     groups = _merged(groups, _operator_and_symptom, _is_at_another_point)
     groups = _merged(groups, _symptom, _is_in_another_operator)
     groups = _merged(groups, lambda case: failure_of(case) >= FailureMode.ERROR, _shares_a_thread)
@@ -181,13 +183,24 @@ def _is_a_variant(group: Group, simpler: Group) -> bool:
     """Say whether a case fails as a simpler case of the same call, at the same point, does."""
     case, other = group[0], simpler[0]
     if failure_of(case) < FailureMode.ERROR:
-        return failure_of(other) < FailureMode.ERROR
+        # Whatever is built on a wrong first derivative may be wrong, or NaN.
+        is_first_order = way_of(other.tracked.case) not in _SECOND_ORDER
+        is_built_on_it = is_first_order and failure_of(other) < FailureMode.ERROR
+        return is_built_on_it or failure_of(case) == failure_of(other)
     # Under vmap, an error in the backward pass may have other words.
     is_inherited = (
         way_of(other.tracked.case) == "reverse" and failure_of(other) >= FailureMode.ERROR
     )
     is_inherited &= way_of(case.tracked.case) in _RUN_THE_BACKWARD_PASS
     return is_inherited or _error(case) == _error(other)
+
+
+def _is_a_special_point(group: Group, simpler: Group) -> bool:
+    """Say whether a call that fails at some point fails so at an ordinary point too."""
+    case, other = group[0].tracked.case, simpler[0].tracked.case
+    is_alike = (failure_of(group[0]), case.way) == (failure_of(simpler[0]), other.way)
+    is_plain = other.impact == ORDINARY and not other.layout and other.dtype == case.dtype
+    return is_alike and is_plain and case.impact != EXTREME and _is_a_variant(group, simpler)
 
 
 def _error(case: FaultyCase) -> str:
@@ -214,7 +227,8 @@ def _is_at_another_point(group: Group, simpler: Group) -> bool:
     is_by_layout = case.layout not in (other.layout, "expanded")
     if is_by_layout and failure_of(group[0]) < FailureMode.ERROR:
         return False
-    if case.condition and case.condition == other.condition:
+    is_identical = case.inputs == other.inputs and _values(group[0]) == _values(simpler[0])
+    if is_identical or (case.condition and case.condition == other.condition):
         return True
     is_both_or_neither_extreme = (case.impact == EXTREME) == (other.impact == EXTREME)
     return _may_have_begun_together(group[0], simpler[0]) and (
@@ -227,7 +241,10 @@ def _is_in_another_operator(group: Group, simpler: Group) -> bool:
     first, second = group[0], simpler[0]
     case, other = first.tracked.case, second.tracked.case
     outcome, theirs = first.result.outcome, second.result.outcome
-    is_alike = case.op != other.op and case.layout == other.layout
+    # A large case fails by the rounding of one kernel's sum, whatever else is in its graph.
+    is_alike = (
+        case.op != other.op and case.layout == other.layout and case.description.topic != LARGE
+    )
     if not (is_alike and _may_have_begun_together(first, second)):
         return False
     is_at_like_points = other.impact == ORDINARY or any(
@@ -246,8 +263,11 @@ def _is_in_another_operator(group: Group, simpler: Group) -> bool:
         errors = {_OF_A_TENSOR.sub("", str(each.error)) for each in (outcome, theirs)}
         return is_in_one_release and way_of(case) == way_of(other) and len(errors) == 1
     # Two formulas may well share a 0 or a NaN, but hardly the same misreading of strides.
-    is_identical = (outcome.output, outcome.grad) == (theirs.output, theirs.grad)
-    return is_in_one_release and bool(case.layout) and is_identical
+    return is_in_one_release and bool(case.layout) and _values(first) == _values(second)
+
+
+def _values(case: FaultyCase) -> str:
+    return repr((case.result.outcome.output, case.result.outcome.grad))
 
 
 def _shares_a_thread(group: Group, simpler: Group) -> bool:

@@ -373,10 +373,6 @@ class History:
         groups = timelines.by_best_series(self._record, cases)
         return [self.timelines(series, members) for series, members in groups]
 
-    def exact_timelines(self, case: int) -> list[Timeline]:
-        """Return a case's timeline along each series that ran it, with a span for each value."""
-        return [timelines.exact_timeline(self._record, each, case) for each in self.series([case])]
-
     def distinct_series(self, all_series: Sequence[Series], cases: Ids) -> list[Series]:
         """Drop each published series whose results for some cases only repeat the first series'."""
         first = {build.identity: build for build in all_series[0].builds} if all_series else {}

@@ -12,7 +12,7 @@ from gradwatch.analysis.fault_groups import Fault, grouped
 from gradwatch.analysis.faults import CRASHES, WRONG, FaultyCase
 from gradwatch.analysis.history import History
 from gradwatch.model import BuildId, MeasuredBuild, Series, Verdict
-from gradwatch_suites.core.case import EAGER, Case
+from gradwatch_suites.core.case import EAGER, INDUCTOR, Case
 
 # Grouping takes about a second, and the dashboard asks for the same faults at each visit.
 _grouped: WeakKeyDictionary[History, dict[tuple[MeasuredBuild, ...], list[Fault]]]
@@ -42,14 +42,20 @@ class StillWrong:
         """Take a build, or else the newest, on each device and execution that ran it."""
         found: dict[object, StillWrong] = {}
         for series in history.series():
-            target = series.target.on_any_hardware
-            if build is None:
-                found.setdefault(target, cls.in_newest(history, series))
+            if (target := series.target.on_any_hardware) in found:
                 continue
-            named = [b for b in builds_along(history, series) if b.identity.stands_for(build)]
-            if named:
-                found.setdefault(target, cls(history, series, named[0].label))
+            if build is None:
+                found[target] = cls.in_newest(history, series)
+            elif named := [
+                b for b in builds_along(history, series) if b.identity.stands_for(build)
+            ]:
+                found[target] = cls(history, series, named[0].label)
         return list(found.values())
+
+    @classmethod
+    def in_newest_builds(cls, history: History) -> list["StillWrong"]:
+        """Take the newest build in eager mode on each device, and under torch.compile's default."""
+        return cls.on_each_target(history.under([EAGER, INDUCTOR]), None)
 
     @cached_property
     def builds(self) -> tuple[MeasuredBuild, ...]:

@@ -265,6 +265,9 @@ def sentence(case: Case, expected: Expectation | None, before: Outcome, after: O
             parts.append(f"output shape {before.shape} → {after.shape}")
         elif output_differs:
             parts.append(f"output {_from_to(before.output or (), after.output or ())}")
+        is_finite_now = all(map(math.isfinite, after.output or ()))
+        if not grad_differs and is_finite_now and any(map(math.isnan, after.flat_grad)):
+            parts.append(f"and the {slope_name(case)} still has NaN")
     return f"{subject(case)}: {', '.join(parts)}"
 
 

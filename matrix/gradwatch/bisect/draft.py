@@ -37,7 +37,7 @@ POLICY = f"{REPOSITORY}/blob/main/AI_POLICY.md"
 LIMIT = 65_536  # characters in the form
 # The most characters that each part may take.
 _SCRIPT, _ENVIRONMENT, _TRACEBACK, _OUTPUT = LIMIT // 4, LIMIT // 5, LIMIT // 5, LIMIT // 20
-_TITLE, _TITLE_OF_A_FAULT, _SENTENCE = 80, 130, 200
+_TITLE, _TITLE_OF_A_FAULT, _SENTENCE = 80, 200, 200
 _RULES = "https://docs.pytorch.org/docs/stable/notes/autograd.html#gradients-for-non-differentiable-functions"
 _DISCLOSURE = [
     "**[Replace this line with your own words: how you met this, and what you have checked.]**",
@@ -197,6 +197,10 @@ def _reasons_from_the_fault(data: ReportData, fault: Fault) -> list[str]:
     reports = [issue.url for issue in fault.issues if not issue.release]
     reasons = [
         f"This fault has a thread already. Read it before you file: {u}" for u in reports[:1]
+    ]
+    on_purpose = [issue.url for issue in data.issues if issue.intended and issue.release]
+    reasons[:0] = [
+        f"It began with a change that was intended. Read that first: {u}" for u in on_purpose[:1]
     ]
     if data.subject.case and data.subject.case.revision != fault.case.revision:
         words = [fault.case.name, *execution_flags([data.subject.target.execution])]

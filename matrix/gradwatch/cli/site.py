@@ -23,6 +23,10 @@ def site(
         str | None,
         typer.Option(metavar="URL", help="Where it will be served, for the sitemap and the feed."),
     ] = None,
+    source_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="The git repository from which readers can install it."),
+    ] = None,
     mine: Annotated[
         bool, typer.Option("--mine", help="Add your own results and nights to the published ones.")
     ] = False,
@@ -32,12 +36,13 @@ def site(
 
     Example: gradwatch site public --base-url https://example.org/gradwatch/
     """
-    if base_url is not None and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", base_url):
-        raise BadInput("--base-url takes a folder's address, such as https://example.org/record/.")
+    for option, url in (("--base-url", base_url), ("--source-url", source_url)):
+        if url is not None and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url):
+            raise BadInput(f"{option} takes a plain address, such as https://example.org/record.")
     history = History(Store.at(results) if results or mine else Store(PUBLISHED))
     if results and not results.is_dir():
         raise BadInput(f"--results needs a store, and there is none at {results}.")
-    count = write_site(history, folder, base_url and f"{base_url.rstrip('/')}/")
+    count = write_site(history, folder, base_url and f"{base_url.rstrip('/')}/", source_url)
     say(f"Wrote {wording.count(count, 'page')}. The first is {folder / 'index.html'}.")
     if not base_url:
         say("A search engine takes a sitemap only with whole addresses. --base-url gives those.")

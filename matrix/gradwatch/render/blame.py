@@ -33,7 +33,7 @@ def case_blame_text(blame: CaseBlame, on_a_wrong_build: bool = False) -> str:
         case NoVerdict(has_run=True):
             return "There is no verdict, since nothing is expected of this case."
         case NoVerdict():
-            return "There is no verdict, since no measured build gave a steady result for it."
+            return "There is no verdict, since no measured build gave steady values for it."
         case JudgedByUser(runs):
             return _against_the_case_file(runs)
         case JudgedByFiniteDifferences(runs):

@@ -3,7 +3,9 @@
 import math
 import re
 import textwrap
+import tomllib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from gradwatch.analysis import wording
@@ -26,6 +28,10 @@ NO_THREAD = "No thread is linked."
 GROUPING = (
     "Cases are grouped by their errors, backward functions and releases, and not by reading "
     "torch's source. So one fault may need two fixes, and one fix may mend two faults."
+)
+
+WRITTEN_SUBJECTS: dict[str, str] = tomllib.loads(
+    Path(__file__).with_name("fault_subjects.toml").read_text(encoding="utf-8")
 )
 
 _NAMED = 8  # operators, for one fault
@@ -55,7 +61,14 @@ def section(fault: Fault) -> str:
 
 def title(listing: StillWrong, fault: Fault) -> str:
     """Return a title such as "hardshrink(lambd=0) at 0: gradient wrongly 0"."""
-    case, target = fault.case, listing.series.target
+    target, key = listing.series.target, f"{fault.case.name} {fault.lead.builds[0].label}"
+    under = f"[{target.execution}] " * target.is_compiled + "[CUDA] " * (target.device == "cuda")
+    return f"{under}{WRITTEN_SUBJECTS.get(key) or _subject(listing, fault)}: {_symptom(fault)}"
+
+
+def _subject(listing: StillWrong, fault: Fault) -> str:
+    """Name a fault's operator, and what its simplest case needs in order to fail."""
+    case = fault.case
     form = _Form.of(case)
     needed = _needed(listing, fault) if case.probed else form.arguments
     keywords = ", ".join(_PLACEHOLDER.sub("", each) for each in needed if "=" in each)
@@ -69,8 +82,7 @@ def title(listing: StillWrong, fault: Fault) -> str:
     if case.mode == AUTOCAST:
         way, dtype = f"under autocast to {case.dtype}", ""
     where = ", ".join(filter(None, [*words, point, way, dtype]))
-    under = f"[{target.execution}] " * target.is_compiled + "[CUDA] " * (target.device == "cuda")
-    return f"{under}{f'{name} {where}'.strip()}: {_symptom(fault)}"
+    return f"{name} {where}".strip()
 
 
 def public_name(case: Case) -> str:
@@ -133,9 +145,11 @@ def _needed(listing: StillWrong, fault: Fault) -> list[str]:
         if is_telling and shape.endswith("× 1") and all(f.shapes.get(name) == shape for f in here):
             return [f"with {name} of shape {shape}"]
     telling = [each for each in in_all if not all(each in f.arguments for f in sound)]
+    shared = set.intersection(*(each.operands for each in failing))
+    if only_here := shared.difference(*(each.operands for each in sound)):
+        return [f"with {' and '.join(sorted(only_here))}"]
     if always := [each for each in in_all if each in in_no_sound]:
         return always
-    shared = set.intersection(*(each.operands for each in failing))
     fuller = [each.operands for each in sound if each.operands >= shared]
     lacking = set.intersection(*fuller or [set()]).difference(*(f.operands for f in failing))
     optional = shared - set.intersection(*(each.operands for each in sound))
@@ -318,6 +332,7 @@ def text(listing: StillWrong, ops: Sequence[str] | None) -> str:
         case = fault.case
         dtype = f" --dtype {case.dtype}" * (case.dtype != "float32")
         lines = [
+            case.expr * (not case.description.topic),
             evidence(fault.lead.tracked, fault.lead.result),
             BY_CPU * depends_on_the_cpu(case),
             f"{began(fault)} {spread(fault)}",

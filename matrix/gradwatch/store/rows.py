@@ -10,7 +10,7 @@ from gradwatch import operators
 from gradwatch.model import Row, Status
 from gradwatch_suites.core.case import RAMP, Case, Input
 from gradwatch_suites.core.outcome import Attempt, Outcome, Probe
-from gradwatch_suites.core.support import status_of_error
+from gradwatch_suites.core.support import is_aborted_by_finfo, status_of_error
 
 OUTCOME = (
     *("status", "stage", "error", "shape", "output", "wrt", "grad", "nodes", "attempts"),
@@ -85,6 +85,8 @@ def observation_row(case: Case, outcome: Outcome) -> Row:
 
 def with_current_status(case: Case, outcome: Outcome) -> Outcome:
     """Return an outcome with the status that today's rule gives its error, not the stored one."""
+    if outcome.status == Status.CRASHED and is_aborted_by_finfo(case, outcome.error or ""):
+        return outcome._replace(status=Status.UNSUPPORTED.value)
     is_error = outcome.status in (Status.RAISED, Status.UNSUPPORTED)
     if not (is_error and outcome.stage and outcome.error):
         return outcome

@@ -15,7 +15,7 @@ Levels = NDArray[np.uint8]
 
 UPSTREAMS = (1.0, 2.0**-10, 2.0**10)
 # The levels of error, the worst last, and the letter that each has in a stored text.
-LEVELS = SOUND, ROUGH, ZERO, OFF, INFINITE, NAN = range(6)
+SOUND, ROUGH, ZERO, OFF, INFINITE, NAN = range(6)
 _LETTERS = "srzoin"
 NOT_FINITE, LOST = "not-finite", "lost"
 KINDS = {NOT_FINITE: (INFINITE, NAN), LOST: (ZERO, OFF)}

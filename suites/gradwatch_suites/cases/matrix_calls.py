@@ -205,7 +205,6 @@ forms(
 
 # Fourier transforms. A length of 4 has a Nyquist bin, and a length of 3 or 5 has none.
 
-NORMS = [DEFAULT, "ortho", "forward"]
 COMPLEX = "torch.complex(x, y)"
 for op, argument in [
     ("fft", COMPLEX), ("ifft", COMPLEX), ("rfft", "x"), ("ihfft", "x"), ("irfft", COMPLEX),

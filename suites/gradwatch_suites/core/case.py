@@ -40,7 +40,7 @@ UPSTREAM = "upstream-"  # before a layout, this gives it to the output's gradien
 # How likely training is to meet a case, the likeliest first. docs/verdicts.md defines them.
 IMPACTS = ORDINARY, BOUNDARY, EXTREME = ("ordinary", "boundary", "extreme")
 # What a case is about, where that lies around one small call of its operator.
-TOPICS = ENGINE, CHAIN, COMPOSITION, LARGE, UNIT = (
+ENGINE, CHAIN, COMPOSITION, LARGE, UNIT = (
     "engine",  # hooks, custom Functions, checkpoints and other parts of autograd's machinery
     "chain",  # a few steps of indexing, viewing and writing in place
     "composition",  # a few operators that a compiler would fuse
@@ -133,7 +133,7 @@ class Description(NamedTuple):
     title: str = ""
     advice: str = ""
     safe_form: str = ""  # the name of the case that shows how to write this safely
-    topic: str = ""  # one of TOPICS, or empty
+    topic: str = ""  # such as ENGINE, or empty
 
 
 class Scheduling(NamedTuple):

@@ -69,6 +69,9 @@ _NOT_ABOUT_THE_FORM = re.compile(
     r"(?i)singular|positive.definite|is zero|converge|LinAlgError|overflow|internal assert"
 )
 
+# The suite adds 0j to a result that may be real, and 1.7 can't differentiate that sum.
+_REAL_TO_COMPLEX = "(input_is_complex == grad_is_complex)"
+
 # A backward pass that checks its result, and stops where it might depend on an arbitrary phase.
 _DELIBERATE = re.compile(r"specified up to multiplication by")
 
@@ -99,12 +102,20 @@ def status_of_error(case: Case, stage: str, error: str, runs_in_float64: bool = 
         return "unsupported" if _LACKING_IN_ENGINE.search(error) else "raised"
     if case.is_a_value_case and _is_a_slip_in_python(case, error):
         return "raised"
+    if "+ 0j" in case.expr and _REAL_TO_COMPLEX in error:
+        return "unsupported"
     lacking_in_way = _LACKING_IN_WAY.get(case.way)
     if _LACKING_IN_BUILT_IN_CASE.search(error) or (lacking_in_way and lacking_in_way.search(error)):
         return "unsupported"
     is_empty = not all(tensor.size for tensor in case.inputs)
     may_lack_form = case.probed and stage == "forward" and not (runs_in_float64 or is_empty)
     return "unsupported" if may_lack_form and not _NOT_ABOUT_THE_FORM.search(error) else "raised"
+
+
+def is_aborted_by_finfo(case: Case, error: str) -> bool:
+    """Say whether a crash came before a case's operator: until 1.7, finfo aborts on bfloat16."""
+    asks_finfo = case.dtype == "bfloat16" and "torch.finfo(" in case.expr
+    return asks_finfo and error.endswith("SIGABRT") and not case.own
 
 
 def _is_a_slip_in_python(case: Case, error: str) -> bool:

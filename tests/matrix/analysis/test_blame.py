@@ -76,7 +76,7 @@ def test_a_fault_names_its_wrong_builds_and_its_fix(max_ties):
         (
             "unsupported",
             blame.NoVerdict,
-            "There is no verdict, since no measured build gave a steady result for it.",
+            "There is no verdict, since no measured build gave steady values for it.",
         ),
         (
             "ok off-rule unsupported",

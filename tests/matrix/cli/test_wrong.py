@@ -72,10 +72,35 @@ def test_two_errors_with_one_wording_and_other_numbers_stay_apart():
     assert not any("cross_entropy" in row["ops"] for row in rows)
 
 
+def test_one_cause_at_two_points_or_in_two_calls_is_told_once():
+    assert fault_with("std-dim-at-inexact-constant")["case"] == "std-constant-nonzero"
+    compiled = listed("--execution=inductor")
+    assert [row["ops"] for row in compiled].count(["unfold"]) == 1
+    assert "with weight" in one(compiled, ops=["l1_loss"])["title"]
+
+
+def test_a_silent_second_derivative_is_not_hidden_behind_a_nan():
+    assert fault_with("cumprod-03c8e-zeros-forward-over-forward")["failure"] == "silent"
+
+
+def test_no_operator_is_blamed_for_what_the_suite_puts_around_it():
+    assert not {"abs", "real", "imag"} & {op for row in listed("1.7.0") for op in row["ops"]}
+    assert [r for r in listed("1.6.0") if "finfo" in r["expr"] and r["failure"] == "crash"] == []
+
+
+def test_each_written_subject_is_of_a_fault_of_the_newest_release():
+    assert set(words.WRITTEN_SUBJECTS) <= {f"{row['case']} {row['since']}" for row in listed()}
+
+
+def test_a_break_that_mends_the_output_says_what_is_still_wrong():
+    said = gradwatch("diff", "1.6.0", "2.0.1", "--op=Poisson", "--each").stdout
+    assert "output NaN → 0, and the gradient still has NaN" in said
+
+
 def test_a_row_says_what_is_wrong_in_numbers():
     median = fault_with("median-60a99-control-expanded")
     assert (median["pass"], median["since"]) == ("forward", "1.8.0")
-    assert median["title"] == "median(dim=0) with expanded inputs: wrong output"
+    assert median["title"] == "median along a dimension of an expanded tensor: wrong output"
     assert "Element [0, 1] of the output is 0.1406, and should be 1.547" in median["evidence"]
     assert "sums to -0.5" in fault_with("segment_reduce-08389-ties")["evidence"]
     assert "between -1 and 1" in fault_with("hypot-at-0-0")["evidence"]
@@ -177,7 +202,9 @@ def drafted(name, python, releases, folder):
 
 def test_a_draft_of_a_wrong_output_says_nothing_of_gradients(new_python, releases, tmp_path):
     report = drafted("median-60a99-control-expanded", new_python, releases, tmp_path)
-    assert report.startswith("# median(dim=0) with expanded inputs: wrong output since 1.8.0")
+    assert report.startswith(
+        "# median along a dimension of an expanded tensor: wrong output since 1.8.0"
+    )
     assert "They agree: False" in report
     assert "`nanmedian`" in report
     assert not re.search("kink|autograd.grad|The formula", report)
