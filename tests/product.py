@@ -52,6 +52,11 @@ def gradwatch(*arguments, status=0, env=None, command=COMMAND, cwd=None):
     return done
 
 
+def said(*arguments):
+    """Return a command's answer on one line, however it was folded."""
+    return " ".join(gradwatch(*arguments).stdout.split())
+
+
 def strict_json(text):
     def refuse(constant):
         raise AssertionError(f"{constant} isn't JSON")

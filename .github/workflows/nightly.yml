@@ -119,16 +119,15 @@ jobs:
       - uses: ./.github/actions/store
         with:
           import: false
-      - id: pages
-        uses: actions/configure-pages@v5
-      # The branch stands in for a user's own store, which saves importing all of it each night.
       - env:
-          URL: ${{ steps.pages.outputs.base_url }}
-        run: |
+          GH_TOKEN: ${{ github.token }}
+        run: echo "URL=$(gh api "repos/$GITHUB_REPOSITORY/pages" --jq .html_url)" >> "$GITHUB_ENV"
+      # The branch stands in for a user's own store, which saves importing all of it each night.
+      - run: |
           mkdir home && ln -s ../data home/gradwatch
           XDG_DATA_HOME=$PWD/home gradwatch site site --mine --base-url "$URL" \
             --source-url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
-      - uses: actions/upload-pages-artifact@v4
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: site
 
@@ -146,4 +145,4 @@ jobs:
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - id: deployment
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

@@ -129,7 +129,7 @@ def test_the_published_record(page, users_store, tmp_path):
         expect(page.locator(".gw-chart .mark-line").first).to_be_visible()
         for name, charts in [
             *(("index", 0), ("wrong", 0), ("release/2.14.0", 0), ("op/interpolate", 0)),
-            *(("accuracy/atan2", 4), ("speed", 1), ("speed/std.forward_backward", 2)),
+            *(("accuracy/atan2", 4), ("speed", 2), ("speed/std.forward_backward", 2)),
         ]:
             page.goto(f"{url}/{name}.html")
             expect(page.locator(".gw-chart svg")).to_have_count(charts)

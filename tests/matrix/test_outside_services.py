@@ -147,6 +147,7 @@ def test_an_annotations_path_starts_at_the_repository(tmp_path):
 
 def test_no_action_runs_on_node_20():
     first_on_node_24 = {"checkout": 5, "upload-artifact": 6, "download-artifact": 7}
+    first_on_node_24 |= {"upload-pages-artifact": 5, "deploy-pages": 5}
     files = [*(ROOT / ".github").rglob("*.yml"), *(ROOT / "docs").glob("*.md")]
     used = {
         found for each in files for found in re.findall(r"actions/(\S+)@v(\d+)", each.read_text())

@@ -137,7 +137,7 @@ def test_an_error_of_our_own_harness_counts_as_not_run(history):
 
 
 def test_a_safe_form_says_where_it_is_not_safe():
-    said = gradwatch("history", "acos-of-cosine").stdout
+    said = " ".join(gradwatch("history", "acos-of-cosine").stdout.split())
     assert re.search(r"NaN or inf in bfloat16 on \S+ to 2.13.0; in float16 on \S+ to 2.13.0", said)
     assert "isn't safe" not in gradwatch("history", "acos-of-clamp-at-one").stdout
 

@@ -57,7 +57,7 @@ _SINGLE = {
     "speed": (
         "speed.html",
         "Did PyTorch get slower?",
-        "Whole training steps release by release, and the largest changes of speed that have lasted.",
+        "Whole training steps release by release, and the changes of speed that have lasted.",
     ),
     "compiled": (
         "compiled.html",

@@ -128,7 +128,7 @@ def _built_in(history: History, series: Series, cases: pd.DataFrame) -> list[Htm
     asked = surface().parameters.get("show", default)
     chosen = asked if asked in by_part else default
     kept = {name: v for name, v in surface().parameters.items() if not name.startswith("page")}
-    links = []
+    links: list[str] = []
     for name, rows in by_part.items():
         text = f"{_PARTS[name]}: {len(rows):,}"
         link = markup.link(text, "grid", **kept | {"show": name})

@@ -1,14 +1,13 @@
 """Talk to the user on standard error, which leaves standard output to a command's answer."""
 
 import json
-import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gradwatch.errors import BadInput
 from gradwatch.progress import Count, Event, Note
-from gradwatch.render.text import folded, printable
+from gradwatch.render.text import folded, printable, width_of_the_output
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -21,11 +20,11 @@ def say(*texts: str) -> None:
 
 
 def answer(*texts: str, if_piped: int = sys.maxsize) -> None:
-    """Print the paragraphs of a command's answer, folded to the terminal's width or to $COLUMNS.
+    """Print the paragraphs of a command's answer, folded to the terminal's width.
 
     A pipe has no width. By default it gets each entry on one line, which suits grep.
     """
-    width = shutil.get_terminal_size((if_piped, 0)).columns
+    width = width_of_the_output(if_piped)
     print(folded(printable("\n\n".join(filter(None, texts))), width))
 
 

@@ -28,6 +28,11 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1].rstrip()}…"
 
 
+def width_of_the_output(if_piped: int) -> int:
+    """Return the terminal's columns, or `if_piped` if standard output goes elsewhere."""
+    return shutil.get_terminal_size((WIDTH, 0)).columns if sys.stdout.isatty() else if_piped
+
+
 def folded(text: str, width: int) -> str:
     """Break long lines at their spaces, and indent what follows. A URL or a name stays whole."""
     lines = []
@@ -77,7 +82,7 @@ def aligned(lines: Sequence[Sequence[str]], if_piped: int = sys.maxsize) -> str:
     # A column is never narrower than its longest word, so that a name or a number stays whole.
     words = ([len(word) for cell in column for word in cell.split()] for column in columns)
     least = [max([_NARROWEST, *lengths]) for lengths in words]
-    room = shutil.get_terminal_size((if_piped, 0)).columns - 2 * (len(columns) - 1)
+    room = width_of_the_output(if_piped) - 2 * (len(columns) - 1)
     while sum(widths) > room and (wide := [at for at, n in enumerate(widths) if n > least[at]]):
         widths[max(wide, key=widths.__getitem__)] -= 1
     rows = (

@@ -84,7 +84,8 @@ def test_the_report_of_a_fault_that_is_still_there(new_python, founding_store, r
     assert f"1.7.0 and {NEWEST} behave alike" in said
     text = draft_in(tmp_path)
     assert len(text) < draft.LIMIT
-    assert text.startswith("# ")
+    assert text.startswith("> **This fault has a thread already.")
+    assert "\n# det of a singular matrix: gradient wrongly 0\n" in text
     assert re.findall("^### (.*)", text, re.MULTILINE) == ["🐛 Describe the bug", "Versions"]
     for part in (
         "`[[4, -2], [-2, 1]]`",

@@ -115,9 +115,8 @@ def test_a_mistyped_name_is_the_users_slip_each_time(old_python, tmp_path):
         done, (row,) = run_cases(tmp_path, case("typo", "x.clmap(0, 1)"), old_python, status=3)
         assert row["status"] == "raised"
         assert "Did you mean clamp?" in done.stderr
-    assert (
-        "no attribute 'clmap'"
-        in gradwatch("history", "typo", "--results", tmp_path / "results").stdout
+    assert "no attribute 'clmap'" in " ".join(
+        gradwatch("history", "typo", "--results", tmp_path / "results").stdout.split()
     )
 
 

@@ -92,7 +92,7 @@ def test_differences_judge_only_a_case_that_asks(tmp_path, new_python):
     }.items():
         told = gradwatch("history", name, "--results", tmp_path / "results").stdout
         assert told.startswith(f"{name} (your case)")
-        assert said in told
+        assert said in " ".join(told.split())
 
 
 def test_differences_neither_blame_a_lost_step_nor_clear_a_small_gradient(tmp_path, new_python):
