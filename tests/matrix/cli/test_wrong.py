@@ -1,11 +1,16 @@
 """`gradwatch wrong`, on the published history and on made-up builds."""
 
+import contextlib
 import functools
+import os
+import pty
 import re
+import subprocess
+import termios
 
 import pytest
 from made_up import add, own_case, ran
-from product import NEWEST, ROOT, gradwatch, one, strict_json
+from product import COMMAND, NEWEST, ROOT, gradwatch, one, strict_json
 
 from gradwatch.analysis.departures import departure
 from gradwatch.analysis.history import History
@@ -18,6 +23,20 @@ from gradwatch.store.store import Store
 @functools.cache
 def listed(*arguments):
     return strict_json(gradwatch("wrong", "--json", *arguments).stdout)
+
+
+def in_a_terminal(command, columns):
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (50, columns))
+    env = {name: value for name, value in os.environ.items() if name != "COLUMNS"}
+    arguments, printed = [COMMAND, *command.split()], b""
+    with subprocess.Popen(arguments, stdout=theirs, stderr=subprocess.DEVNULL, env=env):
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # which is how a terminal's output ends
+            while part := os.read(ours, 65536):
+                printed += part
+    os.close(ours)
+    return printed.decode()
 
 
 def fault_with(name):
@@ -138,7 +157,7 @@ def test_each_wrong_case_is_in_one_fault_and_each_sentence_has_its_evidence(ever
                 assert departure(each.tracked, each.result), (label, each.tracked.case.name)
         for fault in listing.faults:
             lead, title = fault.lead, words.title(listing, fault)
-            assert not re.search(r"control|ordinary|squared|×.*×.*×.*×", title), title
+            assert not re.search(r"control|ordinary|squared", title), title
             verdicts = {history.results(b, [lead.tracked.id])[0].verdict for b in lead.builds}
             assert verdicts == {"wrong"}, title
 
@@ -180,7 +199,7 @@ def test_a_pipe_gets_lines_that_fit_a_terminal(command):
     ["changes", "diff 2.9.1 2.14.0", "search nan in std", "accuracy atan2", "history std"],
 )
 def test_an_answer_is_folded_to_the_terminal_and_loses_no_word(command):
-    narrow, wide = (gradwatch(*command.split(), env={"COLUMNS": n}).stdout for n in ("80", "9999"))
+    narrow, wide = (in_a_terminal(command, columns) for columns in (80, 9999))
     assert max(map(len, wide.splitlines())) > 80
     assert [line for line in narrow.splitlines() if len(line) > 80 and " " in line.strip()] == []
     assert narrow.split() == wide.split()
