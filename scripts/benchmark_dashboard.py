@@ -192,7 +192,8 @@ def dashboard(
                 page.wait_for_timeout(300)
                 page.go_back()
                 page.get_by_text(FIRST_PAGE).wait_for()
-            print(f"  click to {href}: {statistics.median(times):.0f} of {2 * rerun + 300:.0f} ms")
+            taken = f"{times[0]:.0f} at first, then {statistics.median(times[1:]):.0f}"
+            print(f"  click to {href}: {taken}, of {2 * rerun + 300:.0f} ms")
         page.close()
         if add_night:
             visits = []

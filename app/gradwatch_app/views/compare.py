@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 from packaging.version import Version
@@ -24,6 +25,7 @@ _SAME_BUILD = "From and To are the same build. Choose two."
 _ONLY_ONE_BUILD = (
     "Only one build is stored here, and a comparison takes two. Measure another one first."
 )
+_last_diff: WeakKeyDictionary[History, tuple[tuple[str, str, str], Diff]] = WeakKeyDictionary()
 
 
 def show(full_history: History) -> None:
@@ -51,7 +53,7 @@ def show(full_history: History) -> None:
         full_history.under([execution]),
         ["--execution", execution] * (execution != EAGER),
     )
-    diff = history.diff(Version(first), Version(second), None if op == _ALL else [op])
+    diff = _diff(history, first, second, op)
     if diff.is_empty:
         markup.show(markup.notice("No case was measured on both builds. To measure them:"))
         only = [] if op == _ALL else ["--op", op]
@@ -77,6 +79,15 @@ def show(full_history: History) -> None:
     markup.show(tag("h2", "Only the operators that your code uses"))
     command = source.command("diff", first, second, *flags, "--used-in", "src/")
     surface().code(command)
+
+
+def _diff(history: History, first: str, second: str, op: str) -> Diff:
+    """Return a comparison. The last one is kept, since turning a page or Back asks for it again."""
+    asked, diff = _last_diff.get(history, (None, None))
+    if diff is None or asked != (first, second, op):
+        diff = history.diff(Version(first), Version(second), None if op == _ALL else [op])
+        _last_diff[history] = (first, second, op), diff
+    return diff
 
 
 def _heading(first: str | None, second: str | None, op: str | None) -> str:

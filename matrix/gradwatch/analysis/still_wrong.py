@@ -1,7 +1,7 @@
 """Answer "What is still wrong in this build?", over all the kinds of CPU that ran the build."""
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -14,9 +14,17 @@ from gradwatch.analysis.history import History
 from gradwatch.model import BuildId, MeasuredBuild, Series, Verdict
 from gradwatch_suites.core.case import EAGER, INDUCTOR, Case
 
-# Grouping takes about a second, and the dashboard asks for the same faults at each visit.
-_grouped: WeakKeyDictionary[History, dict[tuple[MeasuredBuild, ...], list[Fault]]]
-_grouped = WeakKeyDictionary()
+
+@dataclass
+class _Known:
+    """What is slow to work out about a build, and is asked for at each visit to the dashboard."""
+
+    cases: pd.DataFrame | None = None
+    faults: list[Fault] | None = None
+    sound_forms: dict[str, list[Case]] = field(default_factory=dict)  # by a case's revision
+
+
+_known: WeakKeyDictionary[History, dict[tuple[MeasuredBuild, ...], _Known]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -63,16 +71,23 @@ class StillWrong:
         every = (build for each in _joined(self.history, self.series) for build in each.builds)
         return tuple(build for build in every if build.label == self.label)
 
-    @cached_property
+    @property
+    def _known(self) -> _Known:
+        return _known.setdefault(self.history.origin, {}).setdefault(self.builds, _Known())
+
+    @property
     def cases(self) -> pd.DataFrame:
         """Return the cases at fault, each with the `build_id` of the first series that ran it."""
+        if self._known.cases is not None:
+            return self._known.cases
         parts = []
         for at, build in enumerate(self.builds):
             cases = self.history.still_wrong(build)
             earlier = replace(self.series, builds=self.builds[:at])
             is_told = self.history.ran(earlier, cases.index.tolist())
             parts.append(cases[~is_told].assign(build_id=build.id))
-        return pd.concat(parts)
+        cases = self._known.cases = pd.concat(parts)
+        return cases
 
     @property
     def faults(self) -> list[Fault]:
@@ -80,12 +95,12 @@ class StillWrong:
 
         Under torch.compile, a case that is wrong in eager mode too is left to eager mode.
         """
-        known = _grouped.setdefault(self.history.origin, {})
-        if self.builds not in known:
+        known = self._known
+        if known.faults is None:
             cases = self.cases[self.cases["heading"].isin([WRONG, CRASHES])]
             traced = self.traced(cases[~cases.index.isin(self._wrong_in_eager_mode())])
-            known[self.builds] = grouped(c for c in traced if c.result.verdict == Verdict.WRONG)
-        return known[self.builds]
+            known.faults = grouped(c for c in traced if c.result.verdict == Verdict.WRONG)
+        return known.faults
 
     def faults_of(self, ops: Collection[str] | None) -> list[Fault]:
         """Return the faults that show in any of some operators. None means all."""
@@ -106,7 +121,9 @@ class StillWrong:
 
     def sound_forms(self, fault: Fault) -> list[Case]:
         """Return the sound cases that are like a fault's simplest, but for the call."""
-        case, rows = fault.case, self.history.observed_cases
+        known, case, rows = self._known.sound_forms, fault.case, self.history.observed_cases
+        if case.revision in known:
+            return known[case.revision]
         rows = rows[rows["op"] == case.op]
         is_alike = (rows[["way", "layout", "dtype"]] == [case.way, case.layout, case.dtype]).all(
             axis=1
@@ -118,7 +135,7 @@ class StillWrong:
             for case_id, result in zip(ids, results, strict=True)
             if result and result.verdict not in (None, Verdict.WRONG)
         ]
-        return [each.case for each in self.history.tracked(sound)]
+        return known.setdefault(case.revision, [each.case for each in self.history.tracked(sound)])
 
     def _wrong_in_eager_mode(self) -> list[int]:
         if not self.series.target.is_compiled:

@@ -18,7 +18,7 @@ def test_a_lucky_rounding_is_not_called_a_fix():
 
 def test_history_of_a_case_and_of_an_operator():
     assert "The first release with the fix is 1.7.0" in said("history", "std-constant")
-    rows = json.loads(gradwatch("history", "det-1x1-zero", "--json"))
+    rows = json.loads(said("history", "det-1x1-zero", "--json"))
     assert one(rows, verdict="wrong")["last"] == "2.11.0"
     assert re.search(
         r"layer_norm-at-constant +1\.0\.0 to 1\.1\.0 +ok", said("history", "LayerNorm")
