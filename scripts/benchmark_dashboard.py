@@ -192,8 +192,8 @@ def dashboard(
                 page.wait_for_timeout(300)
                 page.go_back()
                 page.get_by_text(FIRST_PAGE).wait_for()
-            taken = f"{times[0]:.0f} at first, then {statistics.median(times[1:]):.0f}"
-            print(f"  click to {href}: {taken}, of {2 * rerun + 300:.0f} ms")
+            shown = f"{times[0]:.0f} at first, then {statistics.median(times[1:]):.0f}"
+            print(f"  click to {href}: {shown}, of {2 * rerun + 300:.0f} ms")
         page.close()
         if add_night:
             visits = []
@@ -255,12 +255,19 @@ def export() -> None:
         print(f"  export as {form}: {taken:.1f} s, with a peak of {peak:.2f} GB")
 
 
+def site(folder: Path, options: list[str]) -> None:
+    taken, _ = measured("site", str(folder), *options)
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    print(f"  the site: {taken:.0f} s, and {size / 1e6:.0f} MB")
+
+
 def benchmark(browser: Browser, size: str, folder: Path) -> None:
     print(size, flush=True)
     if size == "published":
         dashboard(browser, [], *empty_app(browser, folder), None)
         terminal([])
         export()
+        site(folder / "site", [])
         after_a_small_run()
         return
     if size == "grown":
@@ -273,6 +280,7 @@ def benchmark(browser: Browser, size: str, folder: Path) -> None:
         next(nights_to_come)
     dashboard(browser, results, *empty_app(browser, folder), lambda: next(nights_to_come))
     terminal(results)
+    site(folder / "large-site", results)
 
 
 if __name__ == "__main__":

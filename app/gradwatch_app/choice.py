@@ -98,5 +98,5 @@ def choose_series(
 def series_label(history: History, series: Series) -> str:
     """Return a series' name with its CPU's maker. The name has only AMD, for the sake of links."""
     device, hardware, _ = series.target
-    is_intel = device == "cpu" and AMD not in hardware and "Intel" in history.cpu_of(hardware)
+    is_intel = device == "cpu" and AMD not in hardware and "Intel" in history.cpu_of(series)
     return series.name + ", Intel" * is_intel

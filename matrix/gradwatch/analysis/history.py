@@ -203,13 +203,16 @@ class History:
             self._coverage[build] = CaseCounts(int(np.count_nonzero(is_conclusive) - own), int(own))
         return self._coverage[build]
 
-    def cpu_of(self, hardware: str) -> str:
-        """Return the name of a CPU that ran as some kind of hardware, or "" if none is stored."""
-        if hardware not in self._cpus:
-            batches = self.store.batches("observations", ["cpu"], hardware=[hardware])
+    def cpu_of(self, series: Series) -> str:
+        """Return the name of one CPU that ran a series, or "" if none is stored."""
+        hardware, known = series.target.hardware, self.origin._cpus
+        if hardware not in known:
+            batches = self.store.of_origin(series.published).batches(
+                "observations", ["cpu"], hardware=[hardware]
+            )
             names = (batch["cpu"][0].as_py() for batch in batches if len(batch))
-            self._cpus[hardware] = next(names, None) or ""
-        return self._cpus[hardware]
+            known[hardware] = next(names, None) or ""
+        return known[hardware]
 
     def tracked(self, cases: Ids) -> list[TrackedCase]:
         """Return the cases with these ids, each with its right answer."""
