@@ -116,7 +116,7 @@ def test_the_published_record(page, users_store, tmp_path):
     page.set_viewport_size({"width": 390, "height": 800})
     with hosted(site) as url:
         page.goto(f"{url}/")
-        expect(search(page, "LayerNorm nan").first).to_contain_text("layer norm")
+        expect(search(page, "LayerNorm nan").first).to_contain_text("layer_norm")
         expect(search(page, "2.14").first).to_contain_text("What changed in PyTorch 2.14")
         expect(search(page, "grad_input must be contiguous").first).to_contain_text("nll_loss")
         expect(search(page, "Faster dropout").first).to_contain_text("Did dropout get slower")

@@ -34,9 +34,9 @@ const singular = (word) => word.replace(/(?<=[a-z]{3})s$/, "");
 function search(query) {
   const fillers = new Set(INDEX.fillers), termsIn = (text) => termsOf(text, fillers);
   const pages = INDEX.pages.map(([address, title, description, keywords, names, isMinor]) => ({
-    address, title, description, score: 0, share: isMinor ? 0.85 : 1,
+    address, title, description, score: 0, share: isMinor || /^(speed|accuracy)\//.test(address) ? 0.65 : 1,
     fields: [
-      [new Set(names.map(singular)), 9], [termsIn(title), 3], [termsIn(keywords), 2],
+      [new Set(names.map(singular)), 5], [termsIn(title), 4], [termsIn(keywords), 2],
       [termsIn(description), 1],
     ],
   }));
@@ -49,9 +49,11 @@ function search(query) {
   const isKnown = (name) => pages.some((page) => page.fields[0][0].has(name));
   const rest = asked.replace(/(\w+Backward)\d?/g, (all, name) => isKnown(name.toLowerCase()) ? " " : all);
   for (const term of new Set([...termsIn(rest), ...functions, ...meant])) {
-    const weights = pages.map((page) => page.fields.find(([terms]) => terms.has(term))?.[1] ?? 0);
+    const weights = pages.map((page) =>
+      page.fields.reduce((sum, [terms, weight]) => sum + weight * terms.has(term), 0));
     const rarity = Math.log(1 + pages.length / (weights.filter(Boolean).length || 1));
-    pages.forEach((page, at) => { page.score += weights[at] * rarity * page.share; });
+    const emphasis = term === "slower" ? 3 : 1;  // which says more than any operator's name
+    pages.forEach((page, at) => { page.score += weights[at] * rarity * emphasis * page.share; });
   }
   return pages.filter((page) => page.score > 0).sort((a, b) => b.score - a.score);
 }

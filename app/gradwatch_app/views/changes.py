@@ -24,7 +24,7 @@ from gradwatch_suites.core.case import EXECUTIONS, EXTREME
 
 _ALL_OPERATORS, _ALL_RELEASES, _ALL_KINDS = "all operators", "all releases", "all kinds"
 _WHOLE = 0.98  # of the cases of the build before
-_BREAKS, _FAULTS = 6, 4  # rows on the first page
+_BREAKS, _FAULTS = 5, 4  # rows on the first page
 _QUESTIONS = {
     "search": "I get NaN. Is it torch or me?",
     "compare": "I'm upgrading. What changes?",
@@ -110,11 +110,11 @@ def _breaks(history: History, scope: SeriesScope) -> list[Html]:
         others = (each.name for each in every.series()[::-1] if each.target == finding.target)
         return tables.link_to_cases(scope.name if is_in_scope else next(others))(finding)
 
-    published = published.drop_duplicates(["op", "after"])  # several CPUs may each have some cases
+    published = published.drop_duplicates("after")
     shown = pd.concat([yours[:_BREAKS], published[:_BREAKS]])
     left_out = (
-        " Older breaks are left out here, and so are the published ones at NaN, inf, overflow or "
-        "empty inputs."
+        " Of the published breaks, this shows one for each of the newest releases, and none that "
+        "is only at NaN, inf, overflow or empty inputs."
     )
     link = markup.link("Everything that broke", "", kind=Kind.BROKE, device=scope.name)
     table = tables.changes(shown, cases_link, when=True)
