@@ -121,7 +121,7 @@ def test_the_published_record(page, users_store, tmp_path):
         expect(search(page, "grad_input must be contiguous").first).to_contain_text("nll_loss")
         expect(search(page, "Faster dropout").first).to_contain_text("Did dropout get slower")
         expect(search(page, "compile l1_loss").first).to_contain_text("[inductor] l1_loss")
-        expect(search(page, "standard deviation NaN").first).to_contain_text("std")
+        expect(search(page, "standard deviation NaN").nth(1)).to_contain_text("std")
         expect(search(page, "zzyzx")).to_have_count(0)
         expect(page.get_by_text("That doesn't clear torch")).to_be_visible()
         search(page, "std constant nan").first.click()

@@ -114,7 +114,7 @@ def _breaks(history: History, scope: SeriesScope) -> list[Html]:
     shown = pd.concat([yours[:_BREAKS], published[:_BREAKS]])
     left_out = (
         " Of the published breaks, this shows one for each of the newest releases, and none that "
-        "is only at NaN, inf, overflow or empty inputs."
+        "needs NaN, inf, overflow or an empty input."
     )
     link = markup.link("Everything that broke", "", kind=Kind.BROKE, device=scope.name)
     table = tables.changes(shown, cases_link, when=True)

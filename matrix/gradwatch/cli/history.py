@@ -7,10 +7,9 @@ import typer
 from gradwatch.api import selection
 from gradwatch.api.case_lookup import look_up
 from gradwatch.cli import options
-from gradwatch.cli.terminal import answer, say
+from gradwatch.cli.terminal import WIDTH, answer, say, width_of_the_output
 from gradwatch.render import data, notices, signatures
 from gradwatch.render.case_history import history_text
-from gradwatch.render.text import WIDTH
 
 
 def history(
@@ -34,8 +33,9 @@ def history(
     if as_json:
         print(data.as_json(cases.rows()))
     else:
+        width = width_of_the_output(WIDTH)
         views = [stored.under([each]) for each in stored.executions]
-        texts = [history_text(view, cases.of_operator, cases.named, each) for view in views]
+        texts = [history_text(view, cases.of_operator, cases.named, each, width) for view in views]
         if cases.of_operator:
             ops = set(stored.cases.loc[cases.ids, "op"])
             texts.append(signatures.text(stored.signature_steps(ops), each=True))

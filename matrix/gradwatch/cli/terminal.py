@@ -1,22 +1,30 @@
 """Talk to the user on standard error, which leaves standard output to a command's answer."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gradwatch.errors import BadInput
 from gradwatch.progress import Count, Event, Note
-from gradwatch.render.text import folded, printable, width_of_the_output
+from gradwatch.render.text import folded, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+WIDTH = 100  # columns, where no terminal says how many it has
 
 
 def say(*texts: str) -> None:
     """Print each text on standard error, without any character that could steer a terminal."""
     for text in texts:
         print(printable(text), file=sys.stderr, flush=True)
+
+
+def width_of_the_output(if_piped: int) -> int:
+    """Return the terminal's columns, or `if_piped` if standard output goes elsewhere."""
+    return shutil.get_terminal_size((WIDTH, 0)).columns if sys.stdout.isatty() else if_piped
 
 
 def answer(*texts: str, if_piped: int = sys.maxsize) -> None:

@@ -7,10 +7,9 @@ import typer
 from gradwatch.analysis.still_wrong import StillWrong
 from gradwatch.api import selection
 from gradwatch.cli import options
-from gradwatch.cli.terminal import answer, say
+from gradwatch.cli.terminal import WIDTH, answer, say
 from gradwatch.errors import BadInput
 from gradwatch.render import data, faults, notices
-from gradwatch.render.text import WIDTH
 
 _NEXT = (
     "`gradwatch history CASE` shows a case, and `gradwatch bisect CASE --again` drafts a report."

@@ -8,7 +8,7 @@ from gradwatch_suites.core.case import EAGER
 
 
 def history_text(
-    history: History, of_operator: list[list[int]], named: list[list[int]], each: bool
+    history: History, of_operator: list[list[int]], named: list[list[int]], each: bool, width: int
 ) -> str:
     """Lay out groups of case ids, for a history that has one execution in view.
 
@@ -24,7 +24,7 @@ def history_text(
         if shown := history.distinct_timelines(tracked.id):
             safe_form = history.in_each_dtype(safe_form_of(shown[0]))
             evidence = last_evidence(shown[0])
-            texts.append(case_text(shown, history.issues_of(tracked), safe_form, evidence))
+            texts.append(case_text(shown, history.issues_of(tracked), safe_form, evidence, width))
     (execution,) = history.executions
     if not texts:
         return notices.not_run(execution)

@@ -4,7 +4,6 @@ import getpass
 import itertools
 import platform
 import re
-import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -12,7 +11,6 @@ from pathlib import Path
 
 from gradwatch.builds.index import without_credentials
 
-WIDTH = 100  # columns, where no terminal says how many it has
 _NARROWEST = 18  # characters in a column of a table, which hold a range of releases
 # C0 and C1 without the newline, and the marks that reverse the direction of what follows.
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -26,11 +24,6 @@ def printable(text: str) -> str:
 def shortened(text: str, most: int) -> str:
     """Cut a text to at most `most` characters, and mark the cut with an ellipsis."""
     return text if len(text) <= most else f"{text[: most - 1].rstrip()}…"
-
-
-def width_of_the_output(if_piped: int) -> int:
-    """Return the terminal's columns, or `if_piped` if standard output goes elsewhere."""
-    return shutil.get_terminal_size((WIDTH, 0)).columns if sys.stdout.isatty() else if_piped
 
 
 def folded(text: str, width: int) -> str:
@@ -75,14 +68,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(_in_a_cell, line))} |" for line in lines)
 
 
-def aligned(lines: Sequence[Sequence[str]], if_piped: int = sys.maxsize) -> str:
-    """Return a table that fits the terminal, by breaking the cells of its widest columns."""
+def aligned(lines: Sequence[Sequence[str]], width: int = sys.maxsize) -> str:
+    """Return a table that fits a width, by breaking the cells of its widest columns."""
     columns = list(zip(*lines, strict=True))
     widths = [max(map(len, column)) for column in columns]
     # A column is never narrower than its longest word, so that a name or a number stays whole.
     words = ([len(word) for cell in column for word in cell.split()] for column in columns)
     least = [max([_NARROWEST, *lengths]) for lengths in words]
-    room = width_of_the_output(if_piped) - 2 * (len(columns) - 1)
+    room = width - 2 * (len(columns) - 1)
     while sum(widths) > room and (wide := [at for at, n in enumerate(widths) if n > least[at]]):
         widths[max(wide, key=widths.__getitem__)] -= 1
     rows = (

@@ -13,7 +13,7 @@ from gradwatch.analysis.wording import extent
 from gradwatch.model import RIGHT, MeasuredBuild, Row, Status, TrackedCase, UpstreamIssue, Verdict
 from gradwatch.render.blame import case_blame_text
 from gradwatch.render.changes import intent_for_a_case
-from gradwatch.render.text import WIDTH, aligned
+from gradwatch.render.text import aligned
 from gradwatch_suites.core.case import EXTREME, IMPACTS, LARGE, ONES, Case
 from gradwatch_suites.core.conditions import Fact, in_words, parse
 from gradwatch_suites.core.finite_differences import KINK
@@ -182,6 +182,7 @@ def case_text(
     issues: Sequence[UpstreamIssue],
     safe_form: Sequence[Timeline],
     evidence: str,
+    width: int,
 ) -> str:
     """Lay out one case for a terminal: its right answer, and its exact values in each series."""
     tracked = timelines[0].tracked
@@ -193,7 +194,7 @@ def case_text(
         table += [[extent(span.builds), *_exact_cells(case, span)] for span in timeline.spans]
         blame = case_blame_text(blame_of(timeline))
         lines += ["", f"On {timeline.series.name}, in {case.dtype}. {blame}"]
-        lines.append(aligned(table, WIDTH))
+        lines.append(aligned(table, width))
     lines += ["", evidence] * bool(evidence)
     for issue in issues:
         lines += ["", f"Upstream, {intent_for_a_case(issue)}: {issue.url}", issue.note]
