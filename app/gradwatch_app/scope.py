@@ -13,7 +13,7 @@ from gradwatch.model import MeasuredBuild, Series
 from gradwatch_app.choice import SERIES, choose, series_label
 from gradwatch_suites.core.case import EXECUTIONS
 
-_EVERYWHERE = "all hardware"
+EVERYWHERE = "all hardware"
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class SeriesScope:
 
     @property
     def is_one_series(self) -> bool:
-        return self.name != _EVERYWHERE
+        return self.name != EVERYWHERE
 
     def holds(self, rows: pd.DataFrame) -> "pd.Series[bool]":
         """Mark the changes into this scope's builds."""
@@ -43,11 +43,19 @@ class SeriesScope:
         )
 
 
-def choose_scope(history: History) -> SeriesScope:
-    """Show a select box of series, and return the choice.
+def default_builds(history: History) -> list[MeasuredBuild]:
+    """Return the builds that a listing covers until the reader chooses a series.
 
     All hardware stands for the published builds, and those of the user's that are newer than them.
     """
+    if len(series := history.series()) == 1:
+        return [*series[0].builds]
+    last = max((each.version for each in history.builds if each.published), default=None)
+    return [b for b in history.builds if b.published or last is None or b.version > last]
+
+
+def choose_scope(history: History) -> SeriesScope:
+    """Show a select box of series, and return the choice."""
     every, eager = history.under(EXECUTIONS), history.series()
     scopes = [
         SeriesScope(
@@ -56,9 +64,7 @@ def choose_scope(history: History) -> SeriesScope:
         for each in every.series()
     ]
     if len(eager) > 1:
-        last = max((each.version for each in history.builds if each.published), default=None)
-        builds = [b for b in history.builds if b.published or last is None or b.version > last]
-        scopes.insert(0, SeriesScope(_EVERYWHERE, history, eager, builds))
+        scopes.insert(0, SeriesScope(EVERYWHERE, history, eager, default_builds(history)))
     chosen = scopes[0] = replace(scopes[0], is_default=True)
     if len(scopes) > 1:
         labels = {

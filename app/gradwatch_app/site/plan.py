@@ -25,6 +25,7 @@ from gradwatch.render.data import records
 from gradwatch.render.disagreements import direction, explanation
 from gradwatch.render.timelines import heading, safe_form_of, story
 from gradwatch.store.hidden import without_hidden
+from gradwatch_app.scope import EVERYWHERE, default_builds
 from gradwatch_app.views.speed import PASSES, passes_of
 from gradwatch_suites.accuracy.functions import FUNCTIONS
 from gradwatch_suites.core.benchmark import MEMORY
@@ -113,7 +114,7 @@ class Addresses:
 
     def __init__(self, history: History, pages: Sequence[SitePage]) -> None:
         self._by_key = {_key(each.page, each.parameters): each.address for each in pages}
-        self._series = {"all hardware", *(series.name for series in history.series()[:1])}
+        self._series = {EVERYWHERE, *(series.name for series in history.series()[:1])}
         newest = history.accuracy.nearest(None)
         self._usual = {"order": "1", "upstream": "1", "build": newest.label if newest else ""}
 
@@ -154,17 +155,13 @@ def _file_name(name: str, is_built_in: bool = True) -> str:
 
 
 def _tally(findings: pd.DataFrame) -> str:
-    counts = findings["kind"][findings["kind"] != Kind.ADDED].value_counts()
+    counts = findings["kind"].value_counts()
     return ", ".join(f"{counts[kind]} {kind}" for kind in Kind if kind in counts)
 
 
 def _releases(history: History) -> Iterator[SitePage]:
     findings = history.findings[history.findings["kind"] != Kind.ADDED]
-    series = history.series()
-    last = max((each.version for each in history.builds if each.published), default=None)
-    # These are the builds that the first page has.
-    builds = [b for b in history.builds if b.published or last is None or b.version > last]
-    builds = builds if len(series) > 1 else [*series[0].builds]
+    builds = default_builds(history)
     for release in dict.fromkeys(period(build.label) for build in reversed(builds)):
         ids = [build.id for build in builds if period(build.label) == release]
         rows = findings[findings["after_id"].isin(ids)]

@@ -10,6 +10,7 @@ from gradwatch.model import Result, TrackedCase
 from gradwatch_suites.core.case import Case
 from gradwatch_suites.core.expectation import Expectation, ExpectedValue
 from gradwatch_suites.core.finite_differences import KINK, has_right_sums_at_kink
+from gradwatch_suites.core.judge import is_within
 from gradwatch_suites.core.outcome import Outcome
 
 
@@ -86,7 +87,9 @@ def _departures(case: Case, expected: Expectation, outcome: Outcome) -> Iterator
     for allowance in ("doubt", "tolerance"):
         for of, shape, values, wanted in parts:
             for at, (value, target) in enumerate(zip(values, wanted, strict=False)):
-                if target and not _is_valid(value, target, getattr(target, allowance)):
+                if target and not is_within(
+                    value, target.low, target.high, getattr(target, allowance)
+                ):
                     is_bounded = expected.rule == KINK and of is not None
                     yield WrongElement(
                         of, _index(at, shape, len(values)), value, target, is_bounded
@@ -103,12 +106,6 @@ def _departures(case: Case, expected: Expectation, outcome: Outcome) -> Iterator
     worst = max((each.got - each.most for each in slopes), default=0)
     clear = [each for each in slopes if each.got - each.most >= worst / 2 > 0]
     yield from sorted(clear, key=lambda each: len(set(each.direction)))  # the plainest first
-
-
-def _is_valid(value: float, target: ExpectedValue, margin: float) -> bool:
-    if math.isnan(target.low):
-        return math.isnan(value)
-    return target.low - margin <= value <= target.high + margin
 
 
 def _index(at: int, shape: Sequence[int], count: int) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ from gradwatch.model import Result, Status, TrackedCase, Verdict
 from gradwatch_suites.core.case import UPSTREAM, Case
 from gradwatch_suites.core.expectation import ACCURACY, DIFFERENCES, Expectation, ExpectedValue
 from gradwatch_suites.core.finite_differences import KINK
+from gradwatch_suites.core.judge import is_within
 
 _SMOOTH = ("differentiable", DIFFERENCES)
 _CONVEX_OR_CONCAVE = ("convex", "concave")
@@ -248,7 +249,7 @@ class CheckWriter:
             at
             for at, (value, each) in enumerate(zip(values, wanted, strict=False))
             if each and not math.isnan(each.low)
-            if not each.low - each.tolerance <= value <= each.high + each.tolerance
+            if not is_within(value, each.low, each.high, each.tolerance)
         ]
 
     @property

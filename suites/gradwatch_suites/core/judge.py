@@ -109,7 +109,7 @@ def _excuse_for(expected: Expectation, outcome: Outcome) -> str:
 def _output_is_off(expected: Expectation, outcome: Outcome) -> bool:
     pairs = zip(outcome.output or (), expected.output or ())
     return not all(
-        _within(value, target.value, target.value, target.tolerance) for value, target in pairs
+        is_within(value, target.value, target.value, target.tolerance) for value, target in pairs
     )
 
 
@@ -263,11 +263,11 @@ def _judge_values(expected: Expectation, output: Sequence[float], grad: Sequence
     if len(values) != len(targets):
         return "wrong"
     pairs = [(value, target) for value, target in zip(values, targets) if target]
-    if all(_within(value, t.value, t.value, t.tolerance) for value, t in pairs):
+    if all(is_within(value, t.value, t.value, t.tolerance) for value, t in pairs):
         return "ok"
     for allowance in ("tolerance", "doubt"):
         margins = [getattr(target, allowance) if target else 0 for target in targets]
-        inside = all(_within(value, t.low, t.high, getattr(t, allowance)) for value, t in pairs)
+        inside = all(is_within(value, t.low, t.high, getattr(t, allowance)) for value, t in pairs)
         if inside and all(_satisfies(cut, grad, margins) for cut in expected.cuts):
             if allowance == "doubt":
                 return "unspecified"
@@ -275,7 +275,7 @@ def _judge_values(expected: Expectation, output: Sequence[float], grad: Sequence
     return "wrong"
 
 
-def _within(value: float, low: float, high: float, margin: float) -> bool:
+def is_within(value: float, low: float, high: float, margin: float) -> bool:
     if math.isnan(low):  # a user may expect NaN
         return math.isnan(value)
     return low - margin <= value <= high + margin
