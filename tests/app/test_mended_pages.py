@@ -121,6 +121,12 @@ def test_the_grid_says_what_changed_and_keeps_the_readers_place(page, published)
     assert all("dtype=float64" in each for each in into_the_grid)
 
 
+def test_the_grid_clears_only_the_series_that_it_shows(page, published):
+    page.goto(f"{published}/grid?op=avg_pool1d&show=wrong")  # which only inductor gets wrong
+    notice = page.locator(".gw-notice").filter(has_text="None of these cases was judged wrong")
+    expect(notice).to_contain_text("on cpu (x86_64 avx512 AMD). That says nothing of other")
+
+
 def test_the_second_cpu_has_its_name_and_its_findings(page, published):
     page.goto(published)
     page.get_by_role("combobox").click()

@@ -137,7 +137,10 @@ def _built_in(history: History, series: Series, cases: pd.DataFrame) -> list[Htm
         links = [f"These are {len(by_part[chosen]):,} of its {len(cases):,} cases in this dtype."]
     parts += [tag("p", markup.joined(links, " · ")), markup.remark(_WHY.get(chosen, ""))]
     if asked == _WRONG != chosen:
-        parts.append(markup.notice("No measured build gets one of these cases wrong."))
+        none = f"None of these cases was judged wrong on {series.name}."
+        parts.append(
+            markup.notice(none, " That says nothing of other dtypes, hardware or executions.")
+        )
     for at, (each, _) in enumerate(ran_on):
         if ids := by_part[chosen].index[by_part[chosen]["place"] == at].tolist():
             page = partial(_grid_of_some, history, each, ids)

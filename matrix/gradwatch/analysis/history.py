@@ -34,6 +34,7 @@ from gradwatch.analysis.snapshots import DerivedTables, Snapshot
 from gradwatch.analysis.speed_chains import Speeds, speed_between
 from gradwatch.analysis.timelines import Timeline
 from gradwatch.model import (
+    RIGHT,
     BuildId,
     Kind,
     MeasuredBuild,
@@ -42,6 +43,7 @@ from gradwatch.model import (
     Status,
     TrackedCase,
     UpstreamIssue,
+    Verdict,
 )
 from gradwatch.store.store import SAME_MEASUREMENT, Store
 from gradwatch_suites.benchmarks.workloads import workloads
@@ -447,6 +449,13 @@ class History:
         """Count the cases, of all operators or of some, that were run on any of some builds."""
         has_run = np.any([self._record.row(each) != NOT_RUN for each in builds], axis=0)
         return int((has_run & self._of_operators(ops)).sum())
+
+    def count_judged(self, builds: Iterable[MeasuredBuild], ops: Collection[str] | None) -> int:
+        """Count the built-in cases that any of some builds gets right or wrong."""
+        record = self._record
+        is_judged = record.where(record.results["verdict"].isin([*RIGHT, Verdict.WRONG]))
+        on_any = np.any([is_judged[record.row(each)] for each in builds], axis=0)
+        return int((on_any & self._of_operators(ops) & ~record.cases["own"].to_numpy()).sum())
 
     def still_wrong(self, build: MeasuredBuild) -> pd.DataFrame:
         """Return the cases that are at fault in a build, each with its `heading`."""

@@ -200,14 +200,13 @@ def _reasons_from_the_fault(data: ReportData, fault: Fault) -> list[str]:
     ]
     on_purpose = [issue.url for issue in data.issues if issue.intended and issue.release]
     reasons[:0] = [
-        f"It began with a change that was intended. Read that first: {u}" for u in on_purpose[:1]
+        f"An intended change touched this case. Read that first: {u}" for u in on_purpose[:1]
     ]
     if data.subject.case and data.subject.case.revision != fault.case.revision:
         words = [fault.case.name, *execution_flags([data.subject.target.execution])]
         words += ["--dtype", fault.case.dtype] * (fault.case.dtype != "float32")
-        reasons.append(
-            f"A simpler case shows this fault. Draft that: `gradwatch bisect {' '.join(words)}`"
-        )
+        command = " ".join(["gradwatch", "bisect", *words])
+        reasons.append(f"A simpler case seems to show this fault. Draft that: `{command}`")
     return reasons
 
 
@@ -282,7 +281,7 @@ def _first_paragraph(data: ReportData) -> str:
         and subject.case
         and (others := _other_operators(data.listed.fault, subject.case))
     ):
-        sentences.append(f"These fail in the same way: {others}.")
+        sentences.append(f"These are wrong too, perhaps for the same reason: {others}.")
     if subject.target.is_compiled:
         sentences.insert(0, f"This is under `torch.compile` with `{subject.target.execution}`.")
     if data.evidence.backends is not None:

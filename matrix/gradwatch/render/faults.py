@@ -288,16 +288,19 @@ def relation(issue: UpstreamIssue) -> str:
 
 
 def tally(listing: StillWrong, ops: Sequence[str] | None) -> str:
-    """Count a build's faults, in all operators or in some, and the cases that were searched."""
-    ran = listing.history.count_run(listing.builds, ops)
+    """Count a build's faults, in all operators or in some, and the cases that could show one."""
     where = f"{listing.label} on {listing.series.target.on_any_hardware}"
     of = f" of {', '.join(ops)}" if ops else ""
-    if not ran:
+    if not listing.history.count_run(listing.builds, ops):
         return f"{where}: no case{of} was run, so nothing is known."
+    judged = listing.history.count_judged(listing.builds, ops)
+    if not judged:
+        return f"{where}: no built-in case{of} could be judged right or wrong, so nothing is known."
     count = len(listing.faults_of(ops))
     found = wording.count(count, "fault") if count else "no fault"
     eager = " What is wrong in eager mode too is left out." * listing.series.target.is_compiled
-    return f"{where}: {found} in the {wording.count(ran, 'case')}{of} that it ran.{eager}"
+    cases = wording.count(judged, "case")
+    return f"{where}: {found} in the {cases}{of} that could be judged right or wrong.{eager}"
 
 
 def public_row(listing: StillWrong, fault: Fault) -> Row:

@@ -186,6 +186,17 @@ def test_no_fault_is_said_only_of_what_ran(store):
     assert "No case has run" in gradwatch("wrong", "1.6.0", "--execution=inductor", status=2).stderr
 
 
+def test_only_a_case_with_a_verdict_clears_a_build(store):
+    said = gradwatch("wrong", "1.0.1", "--op=scaled_dot_product_attention").stdout
+    assert "nothing is known" in " ".join(said.split())  # that release lacks the operator
+    add(store, "2.0.0", ran(5), own_case(grad={"x": [2.0]}))
+    add(store, "2.1.0", ran(5), own_case(grad={"x": [2.0]}))
+    add(store, "2.1.0", ran(0.5, 0.5, 0))
+    results = ["--results", store.folder]
+    assert "nothing is known" in gradwatch("wrong", "2.0.0", *results).stdout
+    assert "no fault in the 1 case " in gradwatch("wrong", "2.1.0", *results).stdout
+
+
 @pytest.mark.parametrize(
     "command",
     ["history interpolate", "history instance_norm-65fac-control", "history Adam", "wrong"],
